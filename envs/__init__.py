@@ -1,0 +1,1 @@
+"""The one env interface, its back ends and wrappers. `refrl.envs.make` builds them."""

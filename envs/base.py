@@ -1,0 +1,75 @@
+"""The interface between every simulator and the rest of refrl: batched tensors in and out."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from refrl.nested import Nest
+
+
+class Step(NamedTuple):
+    """One decision's outcome in each env. The env never writes to these tensors again."""
+
+    next_obs: Nest  # The true successor: where an episode ended, its last observation.
+    reward: Tensor  # [env], float32, summed over the action repeat.
+    terminated: Tensor  # [env], bool.
+    truncated: Tensor  # [env], bool.
+    obs: Nest  # To act on next: where an episode ended, the new episode's first observation.
+    info: dict[str, Tensor]  # [env], float32, for each info key. NaN where it was not reported.
+
+
+class TensorEnv(ABC):
+    """Copies of one task, stepped together and reset inside the step that ends an episode.
+
+    `observation_space` and `action_space` describe one env as agents see it:
+
+    - An observation is a leaf or a nested `Dict` of leaves. A leaf is a flat float32 `Box`, or a
+      uint8 `Box` of shape [channel, height, width]. A history adds a leading axis to each leaf.
+    - An action is a flat float32 `Box`, a `Discrete` or flat `MultiDiscrete` that starts at 0
+      (int64), or `Dict(continuous=Box, discrete=MultiDiscrete)`. An entry of the `Box` spans
+      [-1, 1] if the task bounds it on both sides. Otherwise it spans (-inf, inf), unscaled.
+
+    `raw_observation_space` and `raw_action_space` are the task's own.
+    """
+
+    # Methods for the fast path to compile and, on a GPU, capture. See `runner/fast_path.py`.
+    compiled_methods: ClassVar[tuple[str, ...]] = ()
+    # Methods for the fast path to capture only.
+    captured_methods: ClassVar[tuple[str, ...]] = ()
+
+    backend: str
+    num_envs: int
+    device: torch.device
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    raw_observation_space: spaces.Space[Any]
+    raw_action_space: spaces.Space[Any]
+    # The time limit in simulator steps, if one is known.
+    max_episode_steps: int | None
+
+    @abstractmethod
+    def reset(self, seed: int) -> Nest:
+        """Start a new episode in every env, each on its own random stream derived from `seed`."""
+
+    @abstractmethod
+    def step(self, action: Nest) -> Step:
+        """Take one decision in every env. Continuous actions are clipped to their bounds."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """The simulators in mid-episode, as tensors and plain values."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Continue from `state`, after a `reset`. False if the simulator cannot be restored."""
+
+    def render(self) -> np.ndarray:
+        """The first env as a uint8 [height, width, 3] frame, if it was made with `render=True`."""
+        raise NotImplementedError(f"the {self.backend} back end does not render")
+
+    def close(self) -> None:  # noqa: B027
+        """Release simulators and workers. Safe to call twice."""

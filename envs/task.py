@@ -1,0 +1,26 @@
+"""What to simulate, apart from how many copies and on which back end."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Task:
+    """The plain values from which any back end, in any process, builds the same env."""
+
+    # A gymnasium id, a DeepMind Control `domain-task`, or `module:Name`.
+    id: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    # Gymnasium wrappers, innermost first: `module:Name`, or {"id": "module:Name", "kwargs": {}}.
+    wrappers: list[str | dict[str, Any]] = field(default_factory=list)
+    # "state", or "pixels" for rendered frames of `image_size` squared.
+    obs: str = "state"
+    image_size: int = 64
+    # Observations stacked, oldest first, on a new leading axis. 1 adds no axis.
+    history: int = 1
+    # Simulator steps that one decision lasts.
+    action_repeat: int = 1
+    # The time limit in simulator steps. None keeps the env's own.
+    max_episode_steps: int | None = None
+    # Scalars to pass on from the env's `info`.
+    info_keys: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The training loop and all that surrounds it: config, evaluation, files and logs."""
