@@ -1,0 +1,129 @@
+"""What the batched back ends share: spaces, action repeat, the time limit and saved state."""
+
+import zlib
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from refrl.envs.base import Step, TensorEnv
+from refrl.envs.task import Task
+from refrl.errors import InputError
+
+
+class Outcome(NamedTuple):
+    """One simulator step in each env, before any reset. No tensor is a view of the state."""
+
+    obs: Tensor
+    reward: Tensor
+    terminated: Tensor
+    info: dict[str, Tensor]
+
+
+class BatchedEnv(TensorEnv):
+    """A port of one of gymnasium's tasks. A subclass supplies the physics.
+
+    With `raw_actions`, `step` takes actions in the task's own units, as gymnasium's env does.
+    """
+
+    def __init__(
+        self, task: Task, num_envs: int, device: torch.device | str, raw_actions: bool = False
+    ) -> None:
+        self.num_envs = num_envs
+        self.device = torch.device(device)
+        self._task = task
+        # Gymnasium's own env supplies the spaces and, for MuJoCo, the model.
+        self._original: Any = gym.make(task.id, **task.kwargs).unwrapped
+        self._time_limit = task.max_episode_steps or gym.spec(task.id).max_episode_steps or 0
+        self.max_episode_steps = self._time_limit
+
+        self.raw_observation_space = observations = self._original.observation_space
+        self.raw_action_space = self.action_space = actions = self._original.action_space
+        self.observation_space = spaces.Box(
+            observations.low.astype(np.float32), observations.high.astype(np.float32)
+        )
+        self._action_bound: Tensor | None = None
+        if isinstance(actions, spaces.Box) and not raw_actions:
+            self.action_space = spaces.Box(-1, 1, actions.shape, np.float32)
+            # Every ported task's bounds are symmetric about zero.
+            self._action_bound = torch.tensor(actions.high, device=self.device)
+
+        self._generator = torch.Generator("cpu" if self.device.type == "meta" else self.device)
+        self._elapsed = torch.zeros(num_envs, dtype=torch.int32, device=self.device)
+        # All that continuing needs, updated in place. Subclasses add their own.
+        self._state = {"elapsed": self._elapsed}
+
+    @abstractmethod
+    def _draw(self) -> Tensor:
+        """The random numbers from which each env would start a new episode."""
+
+    @abstractmethod
+    def _restart(self, ended: Tensor, noise: Tensor, obs: Tensor) -> Tensor:
+        """Start a new episode where `ended`. Returns a copy of `obs` with those rows replaced."""
+
+    @abstractmethod
+    def _simulate(self, control: Tensor) -> Outcome:
+        """Take one simulator step in every env, with actions in the task's units."""
+
+    def reset(self, seed: int) -> Tensor:
+        self._generator.manual_seed(seed)
+        self._elapsed.zero_()
+        every_env = torch.ones_like(self._elapsed, dtype=torch.bool)
+        blank = every_env.new_zeros((1, 1), dtype=torch.float32)
+        return self._restart(every_env, self._draw(), blank)
+
+    def step(self, action: Tensor) -> Step:
+        expected = (self.num_envs, *(self.action_space.shape or ()))
+        if action.shape != expected:
+            raise InputError(
+                f"{self._task.id} with {self.num_envs} envs takes actions of shape {expected}, "
+                f"not {tuple(action.shape)}."
+            )
+        return self._advance(action.detach(), self._draw())
+
+    def _advance(self, action: Tensor, noise: Tensor) -> Step:
+        """A whole decision, with fixed shapes, no random draw and no branch on the data."""
+        if self._action_bound is not None:
+            action = action.clamp(-1, 1) * self._action_bound
+
+        next_obs, reward, terminated, info = self._simulate(action)
+        truncated = self._elapsed.add_(1) >= self._time_limit
+        ended = terminated | truncated
+        # An env whose episode has ended is simulated on with the rest, and nothing of it counts.
+        for _ in range(self._task.action_repeat - 1):
+            later = self._simulate(action)
+            next_obs = torch.where(ended[:, None], next_obs, later.obs)
+            reward = torch.where(ended, reward, reward + later.reward)
+            terminated = torch.where(ended, terminated, later.terminated)
+            info = {key: torch.where(ended, info[key], later.info[key]) for key in info}
+            truncated = self._elapsed.add_(~ended) >= self._time_limit
+            ended = terminated | truncated
+
+        self._elapsed.mul_(~ended)
+        obs = self._restart(ended, noise, next_obs)
+        return Step(next_obs, reward, terminated, truncated, obs, info)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "task": self._task.id,
+            "generator": self._generator.get_state(),
+            "tensors": {name: value.to("cpu", copy=True) for name, value in self._state.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        saved = state.get("tensors", {})
+        shapes = {name: value.shape for name, value in self._state.items()}
+        if state.get("task") != self._task.id or shapes != {k: v.shape for k, v in saved.items()}:
+            return False
+        for name, value in self._state.items():
+            value.copy_(saved[name])
+        stream = state["generator"].cpu()
+        if stream.shape == self._generator.get_state().shape:
+            self._generator.set_state(stream)
+        else:  # A CPU cannot continue a GPU's random stream, nor the reverse: derive a new one.
+            self._generator.manual_seed(zlib.crc32(stream.numpy().tobytes()))
+        return True

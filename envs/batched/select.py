@@ -1,0 +1,93 @@
+"""Which back end suits a task, and building the batched ones."""
+
+from dataclasses import fields
+from importlib.util import find_spec
+
+import torch
+
+from refrl.envs.batched.base import BatchedEnv
+from refrl.envs.batched.classic_tasks import CLASSIC_TASKS, ClassicTask
+from refrl.envs.batched.mujoco_tasks import MUJOCO_TASKS, MujocoTask
+from refrl.envs.task import Task
+from refrl.errors import InputError, did_you_mean
+
+PORTS: dict[str, dict[str, type[ClassicTask]] | dict[str, type[MujocoTask]]] = {
+    "torch": CLASSIC_TASKS,
+    "mujoco": MUJOCO_TASKS,
+    "warp": MUJOCO_TASKS,
+}
+
+# The env counts from which a batched step's fixed cost pays for itself.
+MIN_TORCH_ENVS = 8
+MIN_MUJOCO_ENVS = 4
+MIN_WARP_ENVS = 256
+
+
+def choose_backend(
+    task: Task, num_envs: int, device: torch.device | str, render: bool = False
+) -> str:
+    """The back end that `auto` stands for. It depends on no timing and no cache."""
+    on_gpu = torch.device(device).type == "cuda"
+    suits = {
+        "torch": on_gpu or num_envs >= MIN_TORCH_ENVS,
+        "warp": on_gpu and num_envs >= MIN_WARP_ENVS,
+        "mujoco": num_envs >= MIN_MUJOCO_ENVS,
+    }
+    for backend, suitable in suits.items():
+        if suitable and not render and find_obstacle(task, backend) is None:
+            return backend
+    return "gymnasium"
+
+
+def find_obstacle(task: Task, backend: str) -> str | None:
+    """Why a batched back end cannot run the task as gymnasium would, or None if it can."""
+    ports = PORTS[backend]
+    if task.id not in ports:
+        return f"it runs only {', '.join(ports)}.{did_you_mean(task.id, ports)}"
+    if task.obs != "state":
+        return f"it does not render, which env.obs={task.obs} needs."
+    if task.wrappers:
+        return "it cannot apply env.wrappers."
+    port = ports[task.id]
+    for key, given, known in [
+        ("env.kwargs", task.kwargs, [field.name for field in fields(port)]),
+        ("log.info_keys", task.info_keys, port.info_keys),
+    ]:
+        if unknown := [name for name in given if name not in known]:
+            return f"{key} has {', '.join(unknown)}, and it knows {', '.join(known) or 'none'}."
+    if backend == "warp" and not (find_spec("mujoco_warp") and find_spec("warp")):
+        return "MuJoCo Warp is not installed. `pip install 'refrl[warp]'` adds it."
+    return None
+
+
+def make_batched(
+    task: Task, backend: str, num_envs: int, device: torch.device | str, raw_actions: bool = False
+) -> BatchedEnv:
+    """Copies of the task on the `torch`, `mujoco` or `warp` back end, without its history."""
+    if backend not in PORTS:
+        raise InputError(
+            f"{backend!r} is not a batched back end: they are {', '.join(PORTS)}."
+            f"{did_you_mean(backend, PORTS)}"
+        )
+    if obstacle := find_obstacle(task, backend):
+        raise InputError(
+            f"env.backend={backend} cannot run {task.id}: {obstacle} "
+            "env.backend=auto picks a back end that can."
+        )
+    counts = {"num_envs": num_envs, "action_repeat": task.action_repeat}
+    for key, count in (counts | {"max_episode_steps": task.max_episode_steps}).items():
+        if count is not None and count < 1:
+            raise InputError(f"env.{key} must be at least 1, not {count}.")
+
+    # A simulator is imported only when it is used.
+    if backend == "torch":
+        from refrl.envs.batched.torch_env import TorchEnv
+
+        return TorchEnv(task, num_envs, device, raw_actions)
+    if backend == "mujoco":
+        from refrl.envs.batched.mujoco_env import MujocoEnv
+
+        return MujocoEnv(task, num_envs, device, raw_actions)
+    from refrl.envs.batched.warp_env import WarpEnv
+
+    return WarpEnv(task, num_envs, device, raw_actions)

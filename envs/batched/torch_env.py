@@ -1,0 +1,39 @@
+"""The `torch` back end: classic control as tensor code that compiles whole, on any device."""
+
+import torch
+from torch import Tensor
+
+from refrl.envs.batched.base import BatchedEnv, Outcome
+from refrl.envs.batched.classic_tasks import CLASSIC_TASKS
+from refrl.envs.task import Task
+
+
+class TorchEnv(BatchedEnv):
+    backend = "torch"
+    compiled_methods = ("_advance",)
+
+    def __init__(
+        self, task: Task, num_envs: int, device: torch.device | str, raw_actions: bool = False
+    ) -> None:
+        super().__init__(task, num_envs, device, raw_actions)
+        self._rules = CLASSIC_TASKS[task.id](**task.kwargs)
+        ranges = self._rules.start_ranges
+        self._start_low = self._new([[low] for low, _ in ranges])
+        self._start_width = self._new([[high - low] for low, high in ranges])
+        self._physics = self._state["physics"] = self._start_low.new_zeros(len(ranges), num_envs)
+
+    def _new(self, values: list[list[float]]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+    def _draw(self) -> Tensor:
+        return torch.empty_like(self._physics).uniform_(generator=self._generator)
+
+    def _restart(self, ended: Tensor, noise: Tensor, obs: Tensor) -> Tensor:
+        start = torch.addcmul(self._start_low, self._start_width, noise)
+        self._physics.copy_(torch.where(ended, start, self._physics))
+        return self._rules.observe(self._physics)
+
+    def _simulate(self, control: Tensor) -> Outcome:
+        physics, reward, terminated = self._rules.step(self._physics, control.float())
+        self._physics.copy_(physics)
+        return Outcome(self._rules.observe(physics), reward, terminated, {})
