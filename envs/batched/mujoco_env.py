@@ -1,0 +1,71 @@
+"""The `mujoco` back end: MuJoCo's own float64 engine on a pool of CPU threads."""
+
+import os
+import warnings
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import Batch
+from torch import Tensor
+
+from refrl.envs.base import Step
+from refrl.envs.batched.rigid_body import RigidBodyEnv
+from refrl.envs.task import Task
+from refrl.nested import map_leaves
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `OMP_NUM_THREADS` where a launcher has set it."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit.isdigit() and int(limit) > 0:
+        return int(limit)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class MujocoEnv(RigidBodyEnv):
+    """Simulates on the CPU, and copies to and from `device` if that is another one."""
+
+    backend = "mujoco"
+
+    def __init__(
+        self, task: Task, num_envs: int, device: torch.device | str, raw_actions: bool = False
+    ) -> None:
+        super().__init__(task, num_envs, "cpu", raw_actions)
+        self.device = torch.device(device)
+
+    def _build(self, model: Any, names: tuple[str, ...]) -> dict[str, Tensor]:
+        # Contact forces are computed after the step from each env's own `MjData`, so it is kept.
+        self._reads_forces = "cfrc_ext" in names
+        threads = min(thread_count(), self.num_envs)
+        self._batch = Batch(model, self.num_envs, threads, persistent=self._reads_forces)
+        arrays = {name: self._batch.bind(name) for name in names if name != "cfrc_ext"}
+        if self._reads_forces:
+            self._forces = arrays["cfrc_ext"] = np.zeros((self.num_envs, model.nbody, 6))
+        with warnings.catch_warnings():  # Derived fields are read-only, and are only read.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def _integrate(self) -> None:
+        self._batch.step(nstep=self._original.frame_skip)
+        if self._reads_forces:
+            model, scratch = self._original.model, self._original.data
+            for env in range(self.num_envs):
+                mujoco.mj_rnePostConstraint(model, self._batch.get_data(env, scratch))
+                self._forces[env] = scratch.cfrc_ext
+
+    def _forward(self, changed: Tensor) -> None:
+        self._batch.forward(changed.numpy())
+
+    def _restart(self, ended: Tensor, noise: Tensor, obs: Tensor) -> Tensor:
+        return super()._restart(ended, noise, obs) if ended.any() else obs.clone()
+
+    def reset(self, seed: int) -> Tensor:
+        return super().reset(seed).to(self.device)
+
+    def step(self, action: Tensor) -> Step:
+        step = super().step(action.cpu())
+        if self.device.type == "cpu":
+            return step
+        return Step(*[map_leaves(lambda leaf: leaf.to(self.device), part) for part in step])
