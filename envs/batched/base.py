@@ -41,8 +41,9 @@ class BatchedEnv(TensorEnv):
         self._time_limit = task.max_episode_steps or gym.spec(task.id).max_episode_steps or 0
         self.max_episode_steps = self._time_limit
 
-        self.raw_observation_space = observations = self._original.observation_space
-        self.raw_action_space = self.action_space = actions = self._original.action_space
+        observations, actions = self._original.observation_space, self._original.action_space
+        self.raw_observation_space = observations
+        self.raw_action_space = self.action_space = actions
         self.observation_space = spaces.Box(
             observations.low.astype(np.float32), observations.high.astype(np.float32)
         )
@@ -88,7 +89,8 @@ class BatchedEnv(TensorEnv):
     def _advance(self, action: Tensor, noise: Tensor) -> Step:
         """A whole decision, with fixed shapes, no random draw and no branch on the data."""
         if self._action_bound is not None:
-            action = action.clamp(-1, 1) * self._action_bound
+            # A NaN counts as 0, as on every back end.
+            action = action.nan_to_num().clamp(-1, 1) * self._action_bound
 
         next_obs, reward, terminated, info = self._simulate(action)
         truncated = self._elapsed.add_(1) >= self._time_limit

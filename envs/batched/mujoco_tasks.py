@@ -19,6 +19,7 @@ Data: TypeAlias = SimpleNamespace
 # The reward, whether the episode terminated, and gymnasium's info.
 Score: TypeAlias = tuple[Tensor, Tensor, dict[str, Tensor]]
 Range: TypeAlias = tuple[float, float]
+Keys: TypeAlias = tuple[str, ...]
 
 
 def uniform(like: Tensor, scale: float, generator: torch.Generator) -> Tensor:
@@ -36,8 +37,8 @@ def never(like: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class MujocoTask(ABC):
     # What the task reads of `MjData` besides `qpos` and `qvel`.
-    derived_fields: ClassVar[tuple[str, ...]] = ()
-    info_keys: ClassVar[tuple[str, ...]]
+    derived_fields: ClassVar[Keys] = ()
+    info_keys: ClassVar[Keys]
 
     @abstractmethod
     def start(self, data: Data, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -80,7 +81,7 @@ class Locomotion(NoisyStart):
     exclude_current_positions_from_observation: bool = True
     # How many leading entries of `qpos` place the robot on the ground: x, or x and y.
     ground_axes: ClassVar[int] = 1
-    info_keys = ("x_position", "x_velocity", "reward_forward", "reward_ctrl")
+    info_keys: ClassVar[Keys] = ("x_position", "x_velocity", "reward_forward", "reward_ctrl")
 
     def observe(self, data: Data) -> Tensor:
         skipped = self.ground_axes if self.exclude_current_positions_from_observation else 0
@@ -129,7 +130,7 @@ class UprightLocomotion(Locomotion):
 
     healthy_reward: float = 1.0
     terminate_when_unhealthy: bool = True
-    info_keys = (*Locomotion.info_keys, "reward_survive")
+    info_keys: ClassVar[Keys] = (*Locomotion.info_keys, "reward_survive")
 
     @abstractmethod
     def _is_healthy(self, data: Data) -> Tensor: ...

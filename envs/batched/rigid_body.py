@@ -43,10 +43,6 @@ class RigidBodyEnv(BatchedEnv):
     def _forward(self, changed: Tensor) -> None:
         """Compute the derived fields, but for `cfrc_ext`, at least in the envs that `changed`."""
 
-    def _is_invalid(self, control: Tensor) -> Tensor:
-        """The envs whose last step cannot be trusted."""
-        return control.isnan().any(1)
-
     def _draw(self) -> Tensor:
         return torch.cat(self._rules.start(self._data, self._generator), dim=1)
 
@@ -76,7 +72,6 @@ class RigidBodyEnv(BatchedEnv):
         position = self._rules.locate(self._data)
         velocity = (position - self._position) / self._dt
         reward, terminated, info = self._rules.score(self._data, control, velocity)
-        # A NaN reward stops the run, and costs no host synchronisation here.
-        reward = reward.float().masked_fill(self._is_invalid(control), torch.nan)
         info = {key: info[key].to(torch.float32, copy=True) for key in self._task.info_keys}
-        return Outcome(self._rules.observe(self._data).float(), reward, terminated, info), position
+        obs = self._rules.observe(self._data)
+        return Outcome(obs.float(), reward.float(), terminated, info), position

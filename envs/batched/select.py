@@ -17,7 +17,8 @@ PORTS: dict[str, dict[str, type[ClassicTask]] | dict[str, type[MujocoTask]]] = {
     "warp": MUJOCO_TASKS,
 }
 
-# The env counts from which a batched step's fixed cost pays for itself.
+# The env counts from which a batched step's fixed cost pays for itself. The first two are measured
+# on two CPU cores, and the third is an estimate.
 MIN_TORCH_ENVS = 8
 MIN_MUJOCO_ENVS = 4
 MIN_WARP_ENVS = 256

@@ -1,0 +1,91 @@
+"""The `warp` back end: MuJoCo Warp in float32, on a GPU or a CPU, sharing its memory with torch."""
+
+from typing import Any
+
+import mujoco
+import mujoco_warp as mjw
+import torch
+import warp as wp
+from torch import Tensor
+
+from refrl.envs.batched.base import Outcome
+from refrl.envs.batched.rigid_body import RigidBodyEnv
+
+# Room for each env's contacts and constraint rows: at least twice what a robot needs that has
+# fallen and thrashes at full torque.
+CAPACITY = {
+    "Ant-v5": (32, 112),
+    "HalfCheetah-v5": (24, 80),
+    "Hopper-v5": (16, 64),
+    "Humanoid-v5": (64, 128),
+    "Walker2d-v5": (16, 64),
+}
+CAPACITY_WITHOUT_CONTACTS = (1, 8)
+
+# MuJoCo itself takes the solver's best answer at its iteration limits. Any other flag means a
+# dropped contact or constraint, or a simulation that has diverged.
+FAULTS = int(mjw.OverflowType.ALL & ~(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS))
+
+
+class WarpEnv(RigidBodyEnv):
+    """Replays the physics of a step as one graph, and never waits for the device."""
+
+    backend = "warp"
+    compiled_methods = ("_measure",)
+
+    def _build(self, model: Any, names: tuple[str, ...]) -> dict[str, Tensor]:
+        wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)
+        wp.init()
+        # Warp lacks the PGS solver of Humanoid's model. Newton's solves the same convex problem.
+        model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        contacts, rows = CAPACITY.get(self._task.id, CAPACITY_WITHOUT_CONTACTS)
+
+        # The tensor's device has an index, which a bare "cuda" lacks.
+        with wp.ScopedDevice(wp.device_from_torch(self._elapsed.device)):
+            # The graphs hold only addresses, so these two must outlive them.
+            self._model = mjw.put_model(model)
+            self._worlds = mjw.make_data(model, self.num_envs, nconmax=contacts, njmax=rows)
+            self._model.opt.warn_overflow = FAULTS
+
+            # Kernels are compiled and loaded by a first run, which a capture could not hold.
+            self._launch_step()
+            with wp.ScopedCapture() as step:
+                self._launch_step()
+            with wp.ScopedCapture() as forward:
+                mjw.forward(self._model, self._worlds)
+            self._step_graph, self._forward_graph = step.graph, forward.graph
+            # That was on Warp's own stream. All that follows is on torch's.
+            wp.synchronize_device()
+
+        self._streams: dict[int, wp.Stream] = {}
+        self._flags = wp.to_torch(self._worlds.overflow)
+        return {name: wp.to_torch(getattr(self._worlds, name)) for name in names}
+
+    def _launch_step(self) -> None:
+        for _ in range(self._original.frame_skip):
+            mjw.step(self._model, self._worlds)
+        if "cfrc_ext" in self._rules.derived_fields:
+            mjw.rne_postconstraint(self._model, self._worlds)
+
+    def _replay(self, graph: Any) -> None:
+        """Run a graph on torch's current stream, which orders it among the tensor operations."""
+        stream = None
+        if self.device.type == "cuda":
+            current = torch.cuda.current_stream(self._elapsed.device)
+            if current.cuda_stream not in self._streams:
+                self._streams[current.cuda_stream] = wp.stream_from_torch(current)
+            stream = self._streams[current.cuda_stream]
+        wp.capture_launch(graph, stream)
+
+    def _integrate(self) -> None:
+        self._flags.zero_()
+        self._replay(self._step_graph)
+
+    def _forward(self, changed: Tensor) -> None:
+        self._replay(self._forward_graph)
+
+    def _measure(self, control: Tensor) -> tuple[Outcome, Tensor]:
+        outcome, position = super()._measure(control)
+        # Warp prints the fault. A NaN reward then stops the run, with no wait for the device here.
+        reward = outcome.reward.masked_fill((self._flags & FAULTS).bool(), torch.nan)
+        return outcome._replace(reward=reward), position
