@@ -1,0 +1,128 @@
+"""Steps per second of the batched back ends beside gymnasium's vector envs, with no learner."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import cycle
+from time import perf_counter
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from refrl.envs.batched.select import find_obstacle, make_batched
+from refrl.envs.task import Task
+
+# Takes one step of every env, with the next of some random actions that were drawn beforehand.
+Stepper: TypeAlias = Callable[[], object]
+
+REPEATS = 3
+ACTION_BATCHES = 64
+# Episodes start together, so the first steps have fewer resets and contacts than the rest.
+WARM_UP_STEPS = 20
+
+# The task, the number of envs and the contenders, by kind of device.
+WORK = {
+    "cpu": [
+        ("CartPole-v1", 4096, ["SyncVectorEnv", "gymnasium numpy", "torch", "torch compiled"]),
+        ("HalfCheetah-v5", 64, ["SyncVectorEnv", "mujoco"]),
+        ("Hopper-v5", 64, ["SyncVectorEnv", "mujoco"]),
+    ],
+    "cuda": [
+        ("CartPole-v1", 4096, ["gymnasium numpy", "torch", "torch compiled"]),
+        ("HalfCheetah-v5", 4096, ["mujoco", "warp"]),
+        ("Hopper-v5", 4096, ["mujoco", "warp"]),
+    ],
+}
+
+
+def measure(device: str, seconds: float) -> list[dict[str, Any]]:
+    """A row for each contender on each work, timed for `seconds` in all, after a warm-up."""
+    rows = []
+    for env_id, num_envs, contenders in WORK[torch.device(device).type]:
+        with ExitStack() as envs:
+            steppers = dict(_start(env_id, num_envs, contenders, device, envs))
+            # Contenders take turns, so that a drift in the machine's speed falls on all alike.
+            rounds = [
+                {name: _rate(step, device, seconds / REPEATS) for name, step in steppers.items()}
+                for _ in range(REPEATS)
+            ]
+        rows += [
+            {
+                "work": f"{env_id}, {num_envs:,} envs",
+                "contender": name,
+                "steps_per_second": num_envs * statistics.median(rates[name] for rates in rounds),
+            }
+            for name in steppers
+        ]
+    return rows
+
+
+def _start(
+    env_id: str, num_envs: int, contenders: list[str], device: str, envs: ExitStack
+) -> Iterator[tuple[str, Stepper]]:
+    """Each contender that can run here, warmed up."""
+    for name in contenders:
+        if name == "warp" and find_obstacle(Task(env_id), "warp"):
+            continue
+        if name in ("SyncVectorEnv", "gymnasium numpy"):
+            step = _gymnasium_stepper(env_id, num_envs, name == "gymnasium numpy", envs)
+        else:
+            step = _batched_stepper(env_id, num_envs, name, device, envs)
+        try:
+            for _ in range(WARM_UP_STEPS):
+                step()
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            print(f"Skipping {name}: {str(error).splitlines()[0]}")
+            continue
+        yield name, step
+
+
+def _gymnasium_stepper(env_id: str, num_envs: int, native: bool, envs: ExitStack) -> Stepper:
+    env: VectorEnv
+    if native:
+        env = gym.make_vec(env_id, num_envs, "vector_entry_point")
+    else:  # Resetting within the step, it counts only real transitions, as ours do.
+        options = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        env = gym.make_vec(env_id, num_envs, "sync", options, disable_env_checker=True)
+    envs.callback(env.close)
+    env.reset(seed=0)
+    actions = cycle(_random_actions(env.single_action_space, num_envs))
+    return lambda: env.step(next(actions))
+
+
+def _batched_stepper(
+    env_id: str, num_envs: int, name: str, device: str, envs: ExitStack
+) -> Stepper:
+    env = make_batched(Task(env_id), name.removesuffix(" compiled"), num_envs, device)
+    envs.callback(env.close)
+    if name.endswith(" compiled"):
+        for method in env.compiled_methods:
+            setattr(env, method, torch.compile(getattr(env, method), fullgraph=True, dynamic=False))
+    env.reset(seed=0)
+    batches = _random_actions(env.action_space, num_envs)
+    actions = cycle([torch.as_tensor(batch, device=device) for batch in batches])
+    return lambda: env.step(next(actions))
+
+
+def _random_actions(space: gym.Space[Any], num_envs: int) -> np.ndarray:
+    """Uniform over the space, and the same for every contender."""
+    generator = np.random.default_rng(0)
+    if isinstance(space, gym.spaces.Box):
+        shape = (ACTION_BATCHES, num_envs, *space.shape)
+        return generator.uniform(space.low, space.high, shape).astype(np.float32)
+    assert isinstance(space, gym.spaces.Discrete)
+    return generator.integers(space.n, size=(ACTION_BATCHES, num_envs))
+
+
+def _rate(step: Stepper, device: str, seconds: float) -> float:
+    """Calls per second, including the work that they leave queued on a GPU."""
+    calls, start = 0, perf_counter()
+    while calls == 0 or perf_counter() - start < seconds:
+        step()
+        calls += 1
+    if torch.device(device).type == "cuda":
+        torch.cuda.synchronize(device)
+    return calls / (perf_counter() - start)
