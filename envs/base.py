@@ -50,6 +50,8 @@ class TensorEnv(ABC):
     raw_action_space: spaces.Space[Any]
     # The time limit in simulator steps, if one is known.
     max_episode_steps: int | None
+    # Decisions in a second of simulated time: the frame rate of a video of `render()`.
+    render_fps: float = 30.0
 
     @abstractmethod
     def reset(self, seed: int) -> Nest:

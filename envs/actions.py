@@ -1,0 +1,112 @@
+"""Turns an agent's actions into members of the env's own action space."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from refrl.envs.spaces import array_spaces, categories
+from refrl.errors import InputError
+from refrl.nested import Nest
+
+# Envs write "no bound" as their type's largest value. Scaling to that would invent a range.
+_HUGE_FLOAT = 1e18
+_HUGE_INTEGER = 2**31 - 1
+
+
+class ActionCodec:
+    """`space` is `raw_space` as agents see it. `TensorEnv` describes its form.
+
+    Entries follow the order of the raw space. The continuous ones become
+    `clip(action * scale + offset, low, high)`, rounded down in an integer `Box`. The discrete
+    ones become `action + start`.
+    """
+
+    def __init__(self, raw_space: spaces.Space[Any]) -> None:
+        self._raw_space = raw_space
+        arrays = list(array_spaces(raw_space, "action_space", allow_one_of=False))
+        if not arrays or not all(math.prod(space.shape) for space in arrays):
+            raise InputError(f"action_space is empty, or has an empty part: {raw_space}")
+        boxes = [space for space in arrays if isinstance(space, spaces.Box)]
+        choices = [space for space in arrays if not isinstance(space, spaces.Box)]
+
+        parts: dict[str, spaces.Space[Any]] = {}
+        if boxes:
+            self.scale, self.offset, self.low, self.high, limit = np.hstack(
+                [_scaling(box) for box in boxes]
+            )
+            parts["continuous"] = spaces.Box(-limit.astype(np.float32), limit.astype(np.float32))
+        if choices:
+            self.start, self._counts = np.hstack([categories(space) for space in choices])
+            lone = len(arrays) == 1 and isinstance(arrays[0], spaces.Discrete)
+            parts["discrete"] = (
+                spaces.Discrete(self._counts[0]) if lone else spaces.MultiDiscrete(self._counts)
+            )
+        self._kinds = list(parts)
+        self.space = spaces.Dict(parts) if len(parts) == 2 else parts[self._kinds[0]]
+
+        # Where each innermost space finds its entries.
+        self._slices = []
+        used = {"continuous": 0, "discrete": 0}
+        for space in arrays:
+            kind = "continuous" if isinstance(space, spaces.Box) else "discrete"
+            self._slices.append((kind, slice(used[kind], used[kind] + math.prod(space.shape))))
+            used[kind] += math.prod(space.shape)
+
+    def decode(self, action: Nest) -> Any:
+        """One action as a new member of the raw space. A NaN counts as 0."""
+        parts = action if len(self._kinds) == 2 else {self._kinds[0]: action}
+        flat = {}
+        if "continuous" in parts:
+            flat["continuous"] = self._continuous(np.asarray(parts["continuous"]))
+        if "discrete" in parts:
+            flat["discrete"] = self._discrete(np.asarray(parts["discrete"]))
+        return _assemble(self._raw_space, iter([flat[kind][at] for kind, at in self._slices]))
+
+    def _continuous(self, action: np.ndarray) -> np.ndarray:
+        if action.shape != self.scale.shape:
+            raise ValueError(f"an action of shape {action.shape} is not in {self.space}")
+        raw = action * self.scale + self.offset
+        raw = np.where(np.isnan(raw), self.offset, raw)
+        return np.minimum(np.maximum(raw, self.low), self.high)
+
+    def _discrete(self, action: np.ndarray) -> np.ndarray:
+        flat = action.ravel()
+        if (
+            flat.dtype.kind not in "iu"
+            or flat.shape != self._counts.shape
+            or ((flat < 0) | (flat >= self._counts)).any()
+        ):
+            raise ValueError(f"the action {action} is not in {self.space}")
+        return flat + self.start
+
+
+def _scaling(box: Any) -> np.ndarray:
+    """Float64 rows: the scale, offset, low and high of each entry, and the agent's own bound."""
+    is_float = box.low.dtype.kind == "f"
+    # Beyond this, a float64 no longer casts safely to the box's type.
+    largest = float(np.finfo(box.low.dtype).max) if is_float else 2.0**53
+    low, high = (b.astype(np.float64).ravel().clip(-largest, largest) for b in (box.low, box.high))
+    bounded = (box.bounded_below & box.bounded_above).ravel()
+    bounded &= np.maximum(-low, high) < (_HUGE_FLOAT if is_float else _HUGE_INTEGER)
+    # Integers get equal bins: [-1, 1] is stretched over [low, high + 1].
+    first = np.where(bounded, low, -1)
+    last = np.where(bounded, high, 1) + (0 if is_float else 1)
+    # The clip alone fixes an entry with equal bounds, and a scale of 0 would turn inf into NaN.
+    scale = np.where(bounded & (first < last), (last - first) / 2, 1)
+    return np.stack([scale, (first + last) / 2, low, high, np.where(bounded, 1, np.inf)])
+
+
+def _assemble(space: Any, entries: Iterator[np.ndarray]) -> Any:
+    """A member of `space`, from the flat entries of each of its innermost spaces in turn."""
+    if space.shape is None:
+        if isinstance(space, spaces.Dict):
+            return {key: _assemble(part, entries) for key, part in space.items()}
+        return tuple(_assemble(part, entries) for part in space)
+    flat = next(entries)
+    if flat.dtype.kind == "f" and space.dtype.kind != "f":
+        flat = np.floor(flat)
+    array = flat.astype(space.dtype).reshape(space.shape)
+    return array[()] if isinstance(space, spaces.Discrete) else array

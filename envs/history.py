@@ -1,0 +1,69 @@
+"""Stacks each env's last few observations, oldest first, with zeros before an episode's start."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refrl.envs.base import Step, TensorEnv
+from refrl.envs.observations import padded_space
+from refrl.nested import Nest, map_leaves
+
+
+def start_history(obs: Nest, length: int) -> Nest:
+    """The [env, length, ...] stack of an episode's first observation, which is [env, ...]."""
+    zeros = map_leaves(lambda leaf: leaf.new_zeros(leaf.shape[0], length, *leaf.shape[1:]), obs)
+    return push_history(zeros, obs)
+
+
+def push_history(stack: Nest, obs: Nest) -> Nest:
+    """A new stack that drops the oldest observation and ends with `obs`."""
+    return map_leaves(lambda old, new: torch.cat([old[:, 1:], new[:, None]], dim=1), stack, obs)
+
+
+class History(TensorEnv):
+    """Wraps any back end, in tensor operations that never wait for the device."""
+
+    def __init__(self, env: TensorEnv, length: int) -> None:
+        self.env = env
+        self.length = length
+        self.backend = env.backend
+        self.num_envs = env.num_envs
+        self.device = env.device
+        self.observation_space = padded_space(env.observation_space, (length,))
+        self.action_space = env.action_space
+        self.raw_observation_space = env.raw_observation_space
+        self.raw_action_space = env.raw_action_space
+        self.max_episode_steps = env.max_episode_steps
+        self.render_fps = env.render_fps
+
+    def reset(self, seed: int) -> Nest:
+        self._stack = start_history(self.env.reset(seed), self.length)
+        return self._stack
+
+    def step(self, action: Nest) -> Step:
+        step = self.env.step(action)
+        ended = step.terminated | step.truncated
+
+        def restart(fresh: Tensor, continued: Tensor) -> Tensor:
+            return torch.where(ended.view(-1, *[1] * (fresh.ndim - 1)), fresh, continued)
+
+        next_obs = push_history(self._stack, step.next_obs)
+        self._stack = map_leaves(restart, start_history(step.obs, self.length), next_obs)
+        return step._replace(next_obs=next_obs, obs=self._stack)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"env": self.env.state_dict(), "stack": self._stack}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        if not self.env.load_state_dict(state["env"]):
+            return False
+        self._stack = map_leaves(lambda leaf: leaf.to(self.device, copy=True), state["stack"])
+        return True
+
+    def render(self) -> np.ndarray:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()

@@ -1,0 +1,88 @@
+"""Builds a task on one of the back ends."""
+
+from typing import Any
+
+import torch
+
+from refrl.envs.base import TensorEnv
+from refrl.envs.batched.adapter import SimulatorAdapter, is_batched_simulator
+from refrl.envs.batched.select import choose_backend, make_batched
+from refrl.envs.build import create_env
+from refrl.envs.group import EnvGroup
+from refrl.envs.history import History
+from refrl.envs.names import check_id
+from refrl.envs.observations import MIN_IMAGE_SIZE
+from refrl.envs.task import Task
+from refrl.envs.vector import GymnasiumEnv
+from refrl.envs.workers import WorkerPool
+from refrl.errors import InputError, did_you_mean
+
+BACKENDS = ("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp")
+
+
+def make_env(
+    task: Task,
+    *,
+    num_envs: int = 1,
+    backend: str = "auto",
+    device: torch.device | str = "cpu",
+    render: bool = False,
+) -> TensorEnv:
+    """`num_envs` copies of `task`, with tensors on `device`. `render` enables `render()`."""
+    _check(task, num_envs, backend)
+    env = _make_backend(task, num_envs, backend, torch.device(device), render)
+    return History(env, task.history) if task.history > 1 else env
+
+
+def _make_backend(
+    task: Task, num_envs: int, backend: str, device: torch.device, render: bool
+) -> TensorEnv:
+    if backend == "subprocess":
+        return GymnasiumEnv(WorkerPool(task, num_envs, render), task, num_envs, device, render)
+    if backend == "auto":
+        backend = choose_backend(task, num_envs, device, render)
+    if backend != "gymnasium":
+        if render:
+            raise InputError(f"eval.video: the {backend} back end does not render. gymnasium does.")
+        return make_batched(task, backend, num_envs, device)
+    first = create_env(task, num_envs, render)
+    if is_batched_simulator(first):
+        return _adapt(first, task, num_envs, device, render)
+    group = EnvGroup(task, range(num_envs), num_envs, render, first)
+    return GymnasiumEnv(group, task, num_envs, device, render)
+
+
+def _adapt(
+    simulator: Any, task: Task, num_envs: int, device: torch.device, render: bool
+) -> TensorEnv:
+    try:
+        if render:
+            raise InputError(f"eval.video: the batched simulator {task.id} cannot be recorded")
+        return SimulatorAdapter(simulator, task, num_envs, device)
+    except BaseException:
+        if hasattr(simulator, "close"):
+            simulator.close()
+        raise
+
+
+def _check(task: Task, num_envs: int, backend: str) -> None:
+    check_id(task.id)
+    for key, word, options in [
+        ("env.backend", backend, BACKENDS),
+        ("env.obs", task.obs, ("state", "pixels")),
+    ]:
+        if word not in options:
+            raise InputError(
+                f"{key} must be one of {', '.join(options)}, not {word}."
+                f"{did_you_mean(str(word), options)}"
+            )
+    limit = task.max_episode_steps
+    for key, number, least in [
+        ("env.num_envs", num_envs, 1),
+        ("env.history", task.history, 1),
+        ("env.action_repeat", task.action_repeat, 1),
+        ("env.image_size", task.image_size, MIN_IMAGE_SIZE),
+        ("env.max_episode_steps", 1 if limit is None else limit, 1),
+    ]:
+        if not isinstance(number, int) or number < least:
+            raise InputError(f"{key} must be a whole number of at least {least}, not {number}")

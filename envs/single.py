@@ -1,0 +1,160 @@
+"""One gymnasium env behind refrl's conventions, in numpy, so that a worker needs no torch."""
+
+import math
+import reprlib
+import traceback
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from refrl.envs import snapshots
+from refrl.envs.actions import ActionCodec
+from refrl.envs.build import time_limit, wrap_env
+from refrl.envs.camera import Camera
+from refrl.envs.observations import ObservationCodec
+from refrl.envs.task import Task
+from refrl.errors import InputError
+from refrl.nested import Nest
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_API = (
+    "Gymnasium's API is reset(self, *, seed=None, options=None) -> (observation, info) and "
+    "step(self, action) -> (observation, reward, terminated, truncated, info). The old API, "
+    "with a single done flag, cannot tell a time limit from an end."
+)
+
+
+class Description(NamedTuple):
+    """What all copies of a task have in common."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    max_episode_steps: int | None
+    render_fps: float
+    layers: list[str]
+
+
+class SingleEnv:
+    """Copy number `index` of a task. It checks all that the env returns, and keeps none of it."""
+
+    def __init__(self, env: Any, task: Task, index: int, render: bool) -> None:
+        self.env = wrap_env(env, task)
+        self._task = task
+        self._name = f"env {index} of {task.id}"
+        self._pixels = task.obs == "pixels"
+        self._renders = self._pixels or render
+        if self._renders:
+            self._camera = Camera(self.env, "env.obs=pixels" if self._pixels else "eval.video")
+        self._observation_space = (
+            gym.spaces.Box(0, 255, (task.image_size, task.image_size, 3), np.uint8)
+            if self._pixels
+            else self.env.observation_space
+        )
+        self._observations = ObservationCodec(self._observation_space)
+        self._actions = ActionCodec(self.env.action_space)
+
+    def describe(self) -> Description:
+        return Description(
+            self._observation_space,
+            self.env.action_space,
+            time_limit(self.env),
+            (self.env.metadata.get("render_fps") or 30) / self._task.action_repeat,
+            snapshots.layer_names(self.env),
+        )
+
+    def reset(self, seed: int | None = None) -> Nest:
+        if seed is not None:
+            # Seeds an env that forgets to pass the seed on, or that samples from its spaces.
+            gym.Env.reset(self.env.unwrapped, seed=seed)
+            self.env.unwrapped.observation_space.seed(seed + 1)
+            self.env.unwrapped.action_space.seed(seed + 2)
+        try:
+            result = self.env.reset(seed=seed)
+        except (TypeError, ValueError) as error:
+            self._check_api(error, "reset")
+            raise
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise InputError(f"{self._name}: reset returned {reprlib.repr(result)}. {_API}")
+        return self._observe(result[0])
+
+    def step(self, action: Nest) -> tuple[Nest, float, bool, bool, Nest, list[float]]:
+        """The fields of a `Step`, for one env. `obs` is None unless the episode ended."""
+        total = 0.0
+        for _ in range(self._task.action_repeat):
+            raw_action = self._actions.decode(action)
+            try:
+                raw_obs, reward, terminated, truncated, info = self.env.step(raw_action)
+            except (TypeError, ValueError) as error:
+                self._check_api(error, "step")
+                raise
+            total += self._number(reward, "the reward")
+            terminated = self._flag(terminated, "terminated")
+            truncated = self._flag(truncated, "truncated")
+            if terminated or truncated:
+                break
+        # Read before the reset, which may overwrite the env's arrays and its info.
+        next_obs = self._observe(raw_obs)
+        values = [self._info_value(info, key) for key in self._task.info_keys]
+        obs = self.reset() if terminated or truncated else None
+        return next_obs, total, terminated, truncated, obs, values
+
+    def snapshot(self) -> dict[str, Any] | None:
+        return snapshots.snapshot(self.env)
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        return snapshots.restore(self.env, state)
+
+    def render(self) -> np.ndarray:
+        return self._camera.frame()
+
+    def close(self) -> None:
+        if self._renders:
+            self._camera.close()
+        self.env.close()
+
+    def _observe(self, raw_obs: Any) -> Nest:
+        if self._pixels:
+            raw_obs = self._camera.frame(self._task.image_size)
+        try:
+            return self._observations.encode(raw_obs)
+        except InputError as error:
+            raise InputError(f"{self._name}: {error}") from None
+
+    def _number(self, value: Any, what: str) -> float:
+        if isinstance(value, _NUMBERS):
+            return float(value)
+        if isinstance(value, np.ndarray) or hasattr(value, "__array__"):
+            array = np.asarray(value)
+            if array.size == 1 and array.dtype.kind in "biuf":
+                return float(array.item())
+        raise InputError(f"{self._name}: {what} must be one number, not {reprlib.repr(value)}")
+
+    def _flag(self, value: Any, what: str) -> bool:
+        if value is not False and self._number(value, what) not in (0, 1):
+            raise InputError(f"{self._name}: {what} must be True or False, not {value}")
+        return bool(value)
+
+    def _info_value(self, info: Any, key: str) -> float:
+        value = _look_up(info, key)
+        return math.nan if value is None else self._number(value, f"{key} in log.info_keys")
+
+    def _check_api(self, error: Exception, method: str) -> None:
+        """Explain an error that arose where we or gymnasium's wrappers called the user's env."""
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        caller = frame.f_globals.get("__name__", "")
+        if caller.startswith((__name__, "gymnasium.core", "gymnasium.wrappers.")) and any(
+            sign in str(error) for sign in ("unpack", "unexpected keyword argument")
+        ):
+            raise InputError(f"{self._name}: {method} has another API: {error}. {_API}") from error
+
+
+def _look_up(info: Any, key: str) -> Any:
+    """`info[key]`, where a dot may also step into a nested dict. None if it is not there."""
+    if not isinstance(info, Mapping):
+        return None
+    if key in info:
+        return info[key]
+    head, dot, rest = key.partition(".")
+    return _look_up(info.get(head), rest) if dot else None

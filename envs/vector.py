@@ -1,0 +1,122 @@
+"""The `gymnasium` and `subprocess` back ends: copies of an ordinary env, batched into tensors."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refrl.envs.actions import ActionCodec
+from refrl.envs.base import Step, TensorEnv
+from refrl.envs.group import EnvGroup
+from refrl.envs.observations import ObservationCodec
+from refrl.envs.packing import pack, unpack
+from refrl.envs.task import Task
+from refrl.envs.workers import WorkerPool
+from refrl.errors import InputError
+from refrl.nested import Nest, map_leaves
+
+
+class GymnasiumEnv(TensorEnv):
+    """Both back ends run the same code on each env, so their results are identical."""
+
+    def __init__(
+        self,
+        envs: EnvGroup | WorkerPool,
+        task: Task,
+        num_envs: int,
+        device: torch.device,
+        render: bool,
+    ) -> None:
+        self._envs = envs
+        self._info_keys = task.info_keys
+        self._renders = render
+        self.backend = "gymnasium" if isinstance(envs, EnvGroup) else "subprocess"
+        self.num_envs = num_envs
+        self.device = device
+        self._on_cpu = device.type == "cpu"
+
+        first, *others = envs.call("describe", [()] * num_envs)
+        for other in others:
+            if other != first:
+                envs.close()
+                raise InputError(f"env.id: copies of {task.id} must not differ: {first}, {other}")
+        self.raw_observation_space = first.observation_space
+        self.raw_action_space = first.action_space
+        self.observation_space = ObservationCodec(first.observation_space).space
+        self.action_space = ActionCodec(first.action_space).space
+        self.max_episode_steps = first.max_episode_steps
+        self.render_fps = first.render_fps
+        self._layers = first.layers
+
+    def reset(self, seed: int) -> Nest:
+        self._seed = seed
+        streams = np.random.SeedSequence(seed).spawn(self.num_envs)
+        seeds = [(int(stream.generate_state(1)[0]),) for stream in streams]
+        return self._stack(self._envs.call("reset", seeds))
+
+    def step(self, action: Nest) -> Step:
+        actions = [(row,) for row in self._rows(action)]
+        results = self._envs.call("step", actions)
+        last, reward, terminated, truncated, first, info = zip(*results, strict=True)
+        obs = next_obs = self._stack(last)
+        if any(terminated) or any(truncated):
+            obs = self._stack([a if b is None else b for a, b in zip(last, first, strict=True)])
+        return Step(
+            next_obs,
+            self._tensor(reward, np.float32),
+            self._tensor(terminated),
+            self._tensor(truncated),
+            obs,
+            {
+                key: self._tensor([values[i] for values in info], np.float32)
+                for i, key in enumerate(self._info_keys)
+            },
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        states = self._envs.call("snapshot", [()] * self.num_envs)
+        try:
+            packed = None if None in states else pack(states)
+        except TypeError as error:
+            warnings.warn(
+                f"The env's state is left out of the checkpoint: {error}. Its state_dict must "
+                "hold only numbers, strings, arrays, tensors, lists, tuples and dicts.",
+                stacklevel=2,
+            )
+            packed = None
+        return {"layers": self._layers, "envs": packed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        if state.get("layers") != self._layers or len(state["envs"] or ()) != self.num_envs:
+            return False
+        if all(self._envs.call("restore", [(saved,) for saved in unpack(state["envs"])])):
+            return True
+        self.reset(self._seed)  # Undoes the part that was restored.
+        return False
+
+    def render(self) -> np.ndarray:
+        if not self._renders:
+            raise RuntimeError("render() needs an env made with render=True")
+        return self._envs.call("render", [()])[0]
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _rows(self, action: Nest) -> Sequence[Nest]:
+        if isinstance(action, dict):
+            columns = [self._rows(part) for part in action.values()]
+            return [dict(zip(action, row, strict=True)) for row in zip(*columns, strict=True)]
+        rows = action.numpy(force=True)
+        if len(rows) != self.num_envs:
+            raise ValueError(f"got {len(rows)} actions for {self.num_envs} envs")
+        return [rows[i] for i in range(self.num_envs)]
+
+    def _stack(self, observations: Sequence[Nest]) -> Nest:
+        return map_leaves(lambda *rows: self._tensor(rows), *observations)
+
+    def _tensor(self, rows: Sequence[Any], dtype: Any = None) -> Tensor:
+        tensor = torch.from_numpy(np.array(rows, dtype))
+        return tensor if self._on_cpu else tensor.to(self.device)
