@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from refrl.envs.batched.select import find_obstacle, make_batched
 from refrl.envs.task import Task
+from refrl.runner.fast_path import accelerate, missing_compiler
 
 # Takes one step of every env, with the next of some random actions that were drawn beforehand.
 Stepper: TypeAlias = Callable[[], object]
@@ -67,16 +68,14 @@ def _start(
     for name in contenders:
         if name == "warp" and find_obstacle(Task(env_id), "warp"):
             continue
+        if name.endswith(" compiled") and missing_compiler(torch.device(device)):
+            continue
         if name in ("SyncVectorEnv", "gymnasium numpy"):
             step = _gymnasium_stepper(env_id, num_envs, name == "gymnasium numpy", envs)
         else:
             step = _batched_stepper(env_id, num_envs, name, device, envs)
-        try:
-            for _ in range(WARM_UP_STEPS):
-                step()
-        except torch._dynamo.exc.BackendCompilerFailed as error:
-            print(f"Skipping {name}: {str(error).splitlines()[0]}")
-            continue
+        for _ in range(WARM_UP_STEPS):
+            step()
         yield name, step
 
 
@@ -98,9 +97,7 @@ def _batched_stepper(
 ) -> Stepper:
     env = make_batched(Task(env_id), name.removesuffix(" compiled"), num_envs, device)
     envs.callback(env.close)
-    if name.endswith(" compiled"):
-        for method in env.compiled_methods:
-            setattr(env, method, torch.compile(getattr(env, method), fullgraph=True, dynamic=False))
+    accelerate([env], compile=name.endswith(" compiled"), cuda_graphs=True)
     env.reset(seed=0)
     batches = _random_actions(env.action_space, num_envs)
     actions = cycle([torch.as_tensor(batch, device=device) for batch in batches])

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl.envs.base import Step, TensorEnv
+from refrl.envs.observations import ObservationCodec
 from refrl.envs.task import Task
 from refrl.errors import InputError
 
@@ -44,9 +45,7 @@ class BatchedEnv(TensorEnv):
         observations, actions = self._original.observation_space, self._original.action_space
         self.raw_observation_space = observations
         self.raw_action_space = self.action_space = actions
-        self.observation_space = spaces.Box(
-            observations.low.astype(np.float32), observations.high.astype(np.float32)
-        )
+        self.observation_space = ObservationCodec(observations).space
         self._action_bound: Tensor | None = None
         if isinstance(actions, spaces.Box) and not raw_actions:
             self.action_space = spaces.Box(-1, 1, actions.shape, np.float32)

@@ -11,8 +11,8 @@ from torch import Tensor
 from refrl.envs.batched.base import Outcome
 from refrl.envs.batched.rigid_body import RigidBodyEnv
 
-# Room for each env's contacts and constraint rows: at least twice what a robot needs that has
-# fallen and thrashes at full torque.
+# Room for each env's contacts and constraint rows: enough for every limb to touch the floor with
+# every joint at its limit. Humanoid has three times what it needs when thrashing on the ground.
 CAPACITY = {
     "Ant-v5": (32, 112),
     "HalfCheetah-v5": (24, 80),

@@ -35,6 +35,8 @@ def pytest_generate_tests(metafunc):
         for backend, ids in PORTS.items()
         for id in ids
         for device in ("cpu", "cuda")
+        # `mujoco` only copies to a GPU, which one task shows as well as nine.
+        if (backend, device) != ("mujoco", "cuda") or id == "Hopper-v5"
         if names is None or {backend, id, f"{backend} {id}"} & set(names)
     ]
     assert ports

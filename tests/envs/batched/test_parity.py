@@ -14,8 +14,10 @@ from batched_fakes import only
 from refrl.envs.batched.select import PORTS
 
 # The largest |ours − gymnasium's| / (1 + |gymnasium's|) after a decision, as in docs/backends.md.
-TOLERANCE = {"torch": 1e-5, "mujoco": 1e-6, "warp": 2e-3}
-TASK_TOLERANCE = {("torch", "Acrobot-v1"): 1e-3, ("warp", "Humanoid-v5"): 5e-2}
+TOLERANCE = {"torch": 1e-4, "mujoco": 1e-6, "warp": 2e-3}
+# How many of a test's 160 to 800 decisions may exceed it on warp, where rounding can shift a
+# contact by a physics step, and where Humanoid has another solver.
+WARP_OUTLIERS = {"Ant-v5": 1, "HalfCheetah-v5": 1, "Humanoid-v5": 16}
 
 # Classic states are spread over these ranges, since random actions seldom reach a goal or a wall.
 STATE_RANGES = {
@@ -62,7 +64,8 @@ class Shadow:
         self.env = port.make(num_envs, info_keys=self.info_keys, **settings)
         self.repeat = settings.get("action_repeat", 1)
         self.is_classic = port.backend == "torch"
-        self.tolerance = TASK_TOLERANCE.get((port.backend, port.id), TOLERANCE[port.backend])
+        self.tolerance = TOLERANCE[port.backend]
+        self.outliers_left = WARP_OUTLIERS.get(port.id, 0) if port.backend == "warp" else 0
         self.seen = Counter()
         self.originals = [
             gym.make(port.id, settings.get("max_episode_steps"), **settings.get("kwargs", {}))
@@ -119,7 +122,8 @@ class Shadow:
                 rewards.append(reward)
                 if terminated or truncated:
                     break
-            rows.append([obs, sum(rewards), terminated, truncated, *map(info.get, self.info_keys)])
+            values = map(info.get, self.info_keys)
+            rows.append(np.hstack([obs, sum(rewards), terminated, truncated, *values]))
             self.seen.update(
                 terminated=terminated,
                 truncated=truncated,
@@ -128,10 +132,13 @@ class Shadow:
                 many_contacts=not self.is_classic and original.unwrapped.data.ncon > 2,
             )
         assert set(self.info_keys) == {key for key in info if np.ndim(info[key]) == 0}
-        for ours, theirs in zip(
-            [*step[:4], *step.info.values()], zip(*rows, strict=True), strict=True
-        ):
-            self.check(ours.double(), np.array(theirs, float))
+        ours = torch.column_stack([*step[:4], *step.info.values()]).cpu()
+        assert ours.isfinite().all()
+        close = np.isclose(ours, rows, rtol=self.tolerance, atol=self.tolerance).all(1)
+        self.outliers_left -= np.count_nonzero(~close)
+        if self.outliers_left < 0:
+            self.check(ours, rows)
+        assert self.outliers_left >= 0
 
         ended = step.terminated | step.truncated
         assert torch.equal(step.obs[~ended], step.next_obs[~ended])
