@@ -1,49 +1,50 @@
-"""Copies an env's state into values that `torch.load(weights_only=True)` accepts, and back.
+"""Copies an env's state into plain values and one run of bytes, and back.
 
-Types survive the round trip, since a float32 scalar that came back as a Python float would
-change the arithmetic that follows. In the packed form, every tuple starts with a tag.
+`torch.load(weights_only=True)` accepts no numpy type, and yet types must survive: a float32 that
+came back as a Python float would change the arithmetic that follows. So each packed tuple starts
+with a tag.
 """
 
+import copy
+import sys
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
-import torch
 
 
-def pack(value: Any) -> Any:
-    """Raises `TypeError` for anything but tensors, numpy values and plain Python values."""
+def pack(value: Any, data: bytearray) -> Any:
+    """`value` with its arrays appended to `data`. `TypeError` if it holds an unknown type."""
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
     if kind is list:
-        return [pack(item) for item in value]
+        return [pack(item, data) for item in value]
     if kind is tuple:
-        return ("tuple", pack(list(value)))
+        return ("tuple", pack(list(value), data))
     if kind in (dict, OrderedDict):
-        return ("dict", [pack(list(item)) for item in value.items()])
-    if isinstance(value, torch.Tensor):
+        return ("dict", [pack(list(item), data) for item in value.items()])
+    if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufcSU":
+        array, start = np.asarray(value), len(data)
+        data += array.tobytes()
+        tag = "array" if kind is np.ndarray else "scalar"
+        return (tag, array.dtype.str, list(array.shape), start, len(data))
+    # Only an env that has imported torch can hold a tensor.
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
         return value.detach().clone()
-    if isinstance(value, np.generic) and type(value.item()) in (bool, int, float, str):
-        return ("scalar", value.dtype.str, value.item())
-    if kind is np.ndarray and value.dtype.kind in "biufcSU":
-        data = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
-        return ("array", value.dtype.str, list(value.shape), data)
-    raise TypeError(f"a {kind.__name__} cannot be saved")
+    raise TypeError(f"it holds a {kind.__name__}")
 
 
-def unpack(value: Any) -> Any:
+def unpack(value: Any, data: bytes) -> Any:
+    """A new copy of what was packed."""
     if isinstance(value, list):
-        return [unpack(item) for item in value]
+        return [unpack(item, data) for item in value]
     match value:
         case ("tuple", items):
-            return tuple(unpack(items))
+            return tuple(unpack(items, data))
         case ("dict", items):
-            return dict(unpack(items))
-        case ("scalar", dtype, item):
-            return np.dtype(dtype).type(item)
-        case ("array", dtype, shape, data):
-            return np.frombuffer(data.cpu().numpy().tobytes(), dtype).reshape(shape).copy()
-        case torch.Tensor():
-            return value.clone()
-    return value
+            return dict(unpack(items, data))
+        case (tag, dtype, shape, start, end):
+            array = np.frombuffer(data[start:end], dtype).reshape(shape).copy()
+            return array if tag == "array" else array[()]
+    return copy.deepcopy(value)

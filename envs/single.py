@@ -100,11 +100,11 @@ class SingleEnv:
         obs = self.reset() if terminated or truncated else None
         return next_obs, total, terminated, truncated, obs, values
 
-    def snapshot(self) -> dict[str, Any] | None:
+    def snapshot(self) -> tuple[Any, np.ndarray] | None:
         return snapshots.snapshot(self.env)
 
-    def restore(self, state: dict[str, Any]) -> bool:
-        return snapshots.restore(self.env, state)
+    def restore(self, values: Any, data: np.ndarray) -> bool:
+        return snapshots.restore(self.env, values, data)
 
     def render(self) -> np.ndarray:
         return self._camera.frame()

@@ -4,12 +4,14 @@ Only exact classes are recognised, because a subclass may hold state of its own.
 substitute: it rebuilds a MuJoCo env from its arguments and loses the episode without an error.
 """
 
+import warnings
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from refrl.envs.build import layers
+from refrl.envs.packing import pack, unpack
 
 # The attributes that change after construction, for each of gymnasium's classes.
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
@@ -42,25 +44,39 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
 }
 
 
-def snapshot(env: gym.Env[Any, Any]) -> dict[str, Any] | None:
-    """The state, which may share memory with the env. None if any layer's state is unknown."""
+def snapshot(env: gym.Env[Any, Any]) -> tuple[Any, np.ndarray] | None:
+    """The state as plain values and bytes. None if any layer's state is unknown."""
     states = []
     for layer in layers(env):
         if _saves_itself(layer):
             states.append(layer.state_dict())
         elif _is_mujoco(layer):
             # Rewards compare body positions, which lag one physics step behind the joints.
-            data = layer.data
-            states.append((physics_state(layer.model, data), data.xpos, data.xipos))
+            physics = physics_state(layer.model, layer.data)
+            states.append((physics, layer.data.xpos, layer.data.xipos))
         elif type(layer).__module__.startswith("gymnasium.") and _name(layer) in _ATTRIBUTES:
             states.append({name: getattr(layer, name) for name in _ATTRIBUTES[_name(layer)]})
         else:
             return None
-    return {"layers": states, "generator": env.unwrapped.np_random.bit_generator.state}
+    random: Any = env.unwrapped.np_random
+    is_legacy = isinstance(random, np.random.RandomState)
+    generator = random.get_state() if is_legacy else random.bit_generator.state
+    state = {"layers": states, "generator": generator}
+    data = bytearray()
+    try:
+        return pack(state, data), np.frombuffer(data, np.uint8)
+    except TypeError as error:
+        warnings.warn(
+            f"The env's state cannot be saved: {error}. Its state_dict must hold only numbers, "
+            "strings, arrays, tensors, lists, tuples and dicts.",
+            stacklevel=1,
+        )
+        return None
 
 
-def restore(env: gym.Env[Any, Any], state: dict[str, Any]) -> bool:
+def restore(env: gym.Env[Any, Any], values: Any, data: np.ndarray) -> bool:
     """Load a `snapshot` of an env with the same `layer_names`. False if a layer declines."""
+    state = unpack(values, data.tobytes())
     for layer, saved in zip(layers(env), state["layers"], strict=True):
         if _saves_itself(layer):
             if layer.load_state_dict(saved) is False:
@@ -70,7 +86,11 @@ def restore(env: gym.Env[Any, Any], state: dict[str, Any]) -> bool:
             set_physics_state(layer.model, layer.data, physics)
         else:
             vars(layer).update(saved)
-    env.unwrapped.np_random.bit_generator.state = state["generator"]
+    random: Any = env.unwrapped.np_random
+    if isinstance(random, np.random.RandomState):
+        random.set_state(state["generator"])
+    else:
+        random.bit_generator.state = state["generator"]
     return True
 
 

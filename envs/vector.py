@@ -1,6 +1,5 @@
 """The `gymnasium` and `subprocess` back ends: copies of an ordinary env, batched into tensors."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,6 @@ from refrl.envs.actions import ActionCodec
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.group import EnvGroup
 from refrl.envs.observations import ObservationCodec
-from refrl.envs.packing import pack, unpack
 from refrl.envs.task import Task
 from refrl.envs.workers import WorkerPool
 from refrl.errors import InputError
@@ -77,22 +75,17 @@ class GymnasiumEnv(TensorEnv):
         )
 
     def state_dict(self) -> dict[str, Any]:
-        states = self._envs.call("snapshot", [()] * self.num_envs)
-        try:
-            packed = None if None in states else pack(states)
-        except TypeError as error:
-            warnings.warn(
-                f"The env's state is left out of the checkpoint: {error}. Its state_dict must "
-                "hold only numbers, strings, arrays, tensors, lists, tuples and dicts.",
-                stacklevel=2,
-            )
-            packed = None
-        return {"layers": self._layers, "envs": packed}
+        snapshots = self._envs.call("snapshot", [()] * self.num_envs)
+        if None in snapshots:
+            return {"layers": self._layers, "envs": []}
+        envs = [[values, torch.from_numpy(data)] for values, data in snapshots]
+        return {"layers": self._layers, "envs": envs}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        if state.get("layers") != self._layers or len(state["envs"] or ()) != self.num_envs:
+        if state.get("layers") != self._layers or len(state["envs"]) != self.num_envs:
             return False
-        if all(self._envs.call("restore", [(saved,) for saved in unpack(state["envs"])])):
+        snapshots = [(values, data.numpy(force=True)) for values, data in state["envs"]]
+        if all(self._envs.call("restore", snapshots)):
             return True
         self.reset(self._seed)  # Undoes the part that was restored.
         return False

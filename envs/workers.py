@@ -109,18 +109,24 @@ def _receive(worker: _Worker) -> Any:
     try:
         reply = worker.connection.recv()
     except (EOFError, OSError):
-        code = None
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            code = worker.process.wait(_SECONDS_TO_CLOSE)
-        killed = code is not None and code < 0
-        cause = f"was killed by {signal.Signals(-code).name}" if killed else f"exited ({code})"  # type: ignore[operator]
         raise RefrlError(
-            f"the worker of {_name(worker.indices)} {cause}. The env crashed, or the system "
-            "ended it, as it does when memory runs out. env.backend=gymnasium runs it in process."
+            f"the worker of {_name(worker.indices)} {_fate(worker.process)}. The env crashed, or "
+            "the system ended it, as it does when memory runs out. To look for a crash, use "
+            "env.backend=gymnasium, which runs the env in this process."
         ) from None
     if isinstance(reply, Exception):
         raise reply
     return reply
+
+
+def _fate(process: subprocess.Popen[bytes]) -> str:
+    try:
+        code = process.wait(_SECONDS_TO_CLOSE)
+    except subprocess.TimeoutExpired:
+        return "closed its connection"
+    return (
+        f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+    )
 
 
 def _name(indices: range) -> str:

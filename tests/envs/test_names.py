@@ -1,0 +1,51 @@
+import subprocess
+import sys
+
+import pytest
+
+from refrl.envs import names
+from refrl.envs.names import check_id, known_ids
+from refrl.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("id", "message"),
+    [
+        ("Pendulun-v1", "Did you mean Pendulum-v1?"),
+        ("cartpole-v1", "Did you mean CartPole-v1?"),
+        ("CartPole", "Did you mean CartPole-v1?"),
+        ("Hopper-v9", "Did you mean Hopper-v5?"),
+        ("Hopper-v3", "Did you mean Hopper-v5?"),
+        ("HalfCheeta-v5", "Did you mean HalfCheetah-v5?"),
+        ("walker-wakl", "Did you mean walker-walk?"),
+        ("ALE/Pong-v5", "pip install ale-py"),
+        ("zzz", "env=custom env.id=module:Name"),
+    ],
+)
+def test_an_unknown_id_gets_the_nearest_one(id, message):
+    with pytest.raises(InputError) as error:
+        check_id(id)
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("id", "fix"),
+    [("walker-walk", "`dmc` extra"), ("LunarLander-v3", r"pip install 'gymnasium\[box2d\]'")],
+)
+def test_a_missing_package_is_named(id, fix, monkeypatch):
+    monkeypatch.setattr(names, "find_spec", lambda module: None)
+    with pytest.raises(InputError, match=fix):
+        check_id(id)
+
+
+def test_known_ids_hold_both_families():
+    assert {"Hopper-v5", "cup-catch", "finger-turn_easy", "finger-turn-easy"} <= set(known_ids())
+
+
+def test_checking_imports_no_simulator():
+    code = (
+        "import sys; from refrl.envs.names import check_id;"
+        "check_id('Hopper-v5'); check_id('not_there:Env');"
+        "print({'torch', 'mujoco', 'dm_control'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
