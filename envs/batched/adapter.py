@@ -5,9 +5,11 @@ ManiSkill's `ManiSkillVectorEnv` then adds `final_observation` and `final_info` 
 Lab adds `final_obs` to a dict that it reuses, so an old one stays there on later steps.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
@@ -191,18 +193,23 @@ class SimulatorAdapter(TensorEnv):
         # Only the outermost object is asked, since a wrapper may hold state of its own.
         if not (hasattr(self._env, "state_dict") and hasattr(self._env, "load_state_dict")):
             return {"simulator": None}
-        state = self._env.state_dict()
+        state, data = self._env.state_dict(), bytearray()
         try:
-            return {"simulator": pack(state)}
+            values = pack(state, data)
         except TypeError as error:
-            raise self._error(
-                f"must return tensors, arrays and plain values from state_dict: {error}."
-            ) from None
+            warnings.warn(
+                f"The state of {self._task.id} cannot be saved: {error}. A resumed run will start "
+                "new episodes. Its state_dict must hold only tensors, arrays and plain values.",
+                stacklevel=2,
+            )
+            return {"simulator": None}
+        return {"simulator": values, "data": torch.tensor(np.frombuffer(data, np.uint8))}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         if state.get("simulator") is None or not hasattr(self._env, "load_state_dict"):
             return False
-        return self._env.load_state_dict(unpack(state["simulator"])) is not False
+        saved = unpack(state["simulator"], state["data"].cpu().numpy().tobytes())
+        return self._env.load_state_dict(saved) is not False
 
     def close(self) -> None:
         if not self._closed and hasattr(self._env, "close"):

@@ -192,6 +192,14 @@ def test_a_simulator_with_its_own_state_methods_continues():
     torch.testing.assert_close(run(restored, 3), expected)
 
 
+def test_a_state_that_cannot_be_saved_costs_only_the_episodes():
+    simulator = Saveable()
+    simulator.state_dict = lambda: {"scene": object()}
+    env = adapt(simulator)
+    with pytest.warns(UserWarning, match="cannot be saved"):
+        assert env.load_state_dict(env.state_dict()) is False
+
+
 def test_any_other_simulator_is_not_restored():
     env = adapt(FakeManiSkill())
     assert env.load_state_dict(env.state_dict()) is False
