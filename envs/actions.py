@@ -45,6 +45,11 @@ class ActionCodec:
                 spaces.Discrete(self._counts[0]) if lone else spaces.MultiDiscrete(self._counts)
             )
         self._kinds = list(parts)
+        self._is_vector = (
+            isinstance(raw_space, spaces.Box)
+            and raw_space.low.ndim == 1
+            and raw_space.low.dtype.kind == "f"
+        )
         self.space = spaces.Dict(parts) if len(parts) == 2 else parts[self._kinds[0]]
 
         # Where each innermost space finds its entries.
@@ -57,27 +62,33 @@ class ActionCodec:
 
     def decode(self, action: Nest) -> Any:
         """One action as a new member of the raw space. A NaN counts as 0."""
+        if self._is_vector:  # The usual case, in as few operations as it takes.
+            return self._continuous(action).astype(self._raw_space.dtype)
         parts = action if len(self._kinds) == 2 else {self._kinds[0]: action}
         flat = {}
         if "continuous" in parts:
-            flat["continuous"] = self._continuous(np.asarray(parts["continuous"]))
+            flat["continuous"] = self._continuous(parts["continuous"])
         if "discrete" in parts:
-            flat["discrete"] = self._discrete(np.asarray(parts["discrete"]))
+            flat["discrete"] = self._discrete(parts["discrete"])
         return _assemble(self._raw_space, iter([flat[kind][at] for kind, at in self._slices]))
 
     def _continuous(self, action: np.ndarray) -> np.ndarray:
-        if action.shape != self.scale.shape:
-            raise ValueError(f"an action of shape {action.shape} is not in {self.space}")
-        raw = action * self.scale + self.offset
-        raw = np.where(np.isnan(raw), self.offset, raw)
+        values = np.array(action, np.float64)
+        if values.shape != self.scale.shape:
+            raise ValueError(f"an action of shape {values.shape} is not in {self.space}")
+        if any(map(math.isnan, values.tolist())):
+            values[np.isnan(values)] = 0
+        raw = values * self.scale + self.offset
         return np.minimum(np.maximum(raw, self.low), self.high)
 
     def _discrete(self, action: np.ndarray) -> np.ndarray:
-        flat = action.ravel()
+        flat = np.asarray(action).ravel()
         if (
             flat.dtype.kind not in "iu"
             or flat.shape != self._counts.shape
-            or ((flat < 0) | (flat >= self._counts)).any()
+            or not all(
+                0 <= i < n for i, n in zip(flat.tolist(), self._counts.tolist(), strict=True)
+            )
         ):
             raise ValueError(f"the action {action} is not in {self.space}")
         return flat + self.start

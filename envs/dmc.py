@@ -1,6 +1,8 @@
 """A DeepMind Control task as a gymnasium env."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -44,6 +46,8 @@ class DMCEnv(gym.Env[np.ndarray, np.ndarray]):
         # The quadruped's first camera shows the whole arena, so papers use its third.
         default_camera = 2 if domain == "quadruped" else 0
         self._camera_id = default_camera if camera_id is None else camera_id
+        if self._camera_id not in range(-1, self.model.ncam):
+            raise ValueError(f"camera_id must be from -1 to {self.model.ncam - 1}")
 
         size = sum(math.prod(spec.shape) for spec in self._env.observation_spec().values())
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
@@ -58,14 +62,16 @@ class DMCEnv(gym.Env[np.ndarray, np.ndarray]):
         super().reset(seed=seed)
         if seed is not None:
             self._env.task.random.seed(seed)
-        return _flatten(self._env.reset().observation), {}
+        with self._opengl() if self.model.nhfield else contextlib.nullcontext():
+            return _flatten(self._env.reset().observation), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         step = self._env.step(action)
         return _flatten(step.observation), float(step.reward), step.last(), False, {}
 
     def render(self) -> Any:
-        return self._physics.render(self.height, self.width, self._camera_id)
+        with self._opengl():
+            return self._physics.render(self.height, self.width, self._camera_id)
 
     def close(self) -> None:
         self._physics.free()
@@ -84,10 +90,19 @@ class DMCEnv(gym.Env[np.ndarray, np.ndarray]):
         # dm_control ends each step with the first half of the next one.
         mujoco.mj_step1(self.model, self.data)
         self._env.task.random.set_state(state["random"])
-        contexts = self._physics._contexts
-        for field in range(self.model.nhfield if contexts else 0):
-            with contexts.gl.make_current() as gl:
-                gl.call(mujoco.mjr_uploadHField, self.model, contexts.mujoco.ptr, field)
+        for field in range(self.model.nhfield):
+            with self._opengl() as gl:
+                gl.call(
+                    mujoco.mjr_uploadHField, self.model, self._physics.contexts.mujoco.ptr, field
+                )
+
+    @contextlib.contextmanager
+    def _opengl(self) -> Iterator[Any]:
+        """Left to itself, dm_control assumes that no other library has drawn since it did."""
+        context = self._physics.contexts.gl
+        with context.make_current() as gl:
+            gl.call(context._platform_make_current)
+            yield gl
 
 
 def _flatten(observation: dict[str, Any]) -> np.ndarray:

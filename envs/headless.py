@@ -27,7 +27,11 @@ def prepare_headless() -> None:
     """Set what the user has not, before an env is imported: MuJoCo reads its choice only once."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
+    if sys.platform != "linux":
+        return
+    if not os.environ.get("DISPLAY") and not os.environ.get("WAYLAND_DISPLAY"):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if not os.environ.get("MUJOCO_GL"):
         backend = next(filter(_works, ("egl", "osmesa", "glfw")), None)
         if backend is not None:
             os.environ["MUJOCO_GL"] = backend

@@ -14,7 +14,7 @@ from refrl.envs.observations import ObservationCodec
 from refrl.envs.task import Task
 from refrl.envs.workers import WorkerPool
 from refrl.errors import InputError
-from refrl.nested import Nest, map_leaves
+from refrl.nested import Nest
 
 
 class GymnasiumEnv(TensorEnv):
@@ -108,7 +108,9 @@ class GymnasiumEnv(TensorEnv):
         return [rows[i] for i in range(self.num_envs)]
 
     def _stack(self, observations: Sequence[Nest]) -> Nest:
-        return map_leaves(lambda *rows: self._tensor(rows), *observations)
+        if isinstance(observations[0], dict):
+            return {key: self._stack([obs[key] for obs in observations]) for key in observations[0]}
+        return self._tensor(observations)
 
     def _tensor(self, rows: Sequence[Any], dtype: Any = None) -> Tensor:
         tensor = torch.from_numpy(np.array(rows, dtype))

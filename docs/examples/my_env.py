@@ -1,6 +1,6 @@
 """An env of your own. From this folder:
 
-python ../../train.py env=custom env.id=my_env:MyEnv +env.kwargs.size=5 log.info_keys=[success]
+python ../../train.py env=custom env.id=my_env:MyEnv +env.kwargs.size=5 'log.info_keys=[success]'
 """
 
 import gymnasium as gym
