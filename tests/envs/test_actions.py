@@ -36,6 +36,11 @@ def test_an_entry_without_two_real_bounds_is_not_scaled():
     assert codec.decode(floats(0, 0, -7, 0)).tolist() == [0, 0, 0, 2]
 
 
+def test_an_entry_with_equal_bounds_is_constant():
+    codec = ActionCodec(Box(2, 2, (2,)))
+    assert codec.decode(floats(np.inf, -0.5)).tolist() == [2, 2]
+
+
 def test_an_integer_box_has_equal_bins():
     codec = ActionCodec(Box(-1, 2, (), np.int32))
     outputs = (np.arange(40) + 0.5) / 20 - 1
