@@ -1,0 +1,83 @@
+"""Turns any observation into one vector of features."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from refrl.agents.normalization import RunningMoments
+from refrl.nested import Nest, leaves, map_leaves, named_leaves
+
+# Images are halved in size until neither side is longer than this.
+FINAL_SIDE = 6
+
+
+class Encoder(nn.Module):
+    """Flattens the vectors of an observation, and passes each image through convolutions.
+
+    With no images it has no parameters. With a `clip`, it standardises the vectors by the
+    statistics that `observe` gathers, and clips them.
+    """
+
+    def __init__(
+        self, space: spaces.Space[Any], channels: int, features: int, clip: float | None = None
+    ) -> None:
+        super().__init__()
+        boxes = named_leaves(space).values()
+        images = [box.shape for box in boxes if box.dtype == np.uint8]
+        self.vector_size = sum(math.prod(box.shape) for box in boxes if box.dtype != np.uint8)
+        self.size = self.vector_size + features * len(images)
+        self.towers = nn.ModuleList(_tower(shape, channels, features) for shape in images)
+        self.clip = clip
+        self.moments = RunningMoments(self.vector_size) if clip and self.vector_size else None
+
+    def forward(self, obs: Nest) -> Tensor:
+        images = [leaf for leaf in leaves(obs) if leaf.dtype == torch.uint8]
+        parts = [
+            tower(image.flatten(1, -3) / 255 - 0.5)
+            for tower, image in zip(self.towers, images, strict=True)
+        ]
+        if self.vector_size:
+            vector = _vector(obs)
+            if self.moments is not None and self.clip:
+                vector = self.moments.standardize(vector).clamp(-self.clip, self.clip)
+            parts.append(vector)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def observe(self, obs: Nest) -> None:
+        if self.moments is not None:
+            self.moments.update(_vector(obs))
+
+
+def random_shift(obs: Nest, shift: Tensor) -> Nest:
+    """Move each image by its [batch, 2] whole pixels, repeating the border (DrQ, 2004.13649)."""
+
+    def move(leaf: Tensor) -> Tensor:
+        if leaf.dtype != torch.uint8:
+            return leaf
+        image = leaf.flatten(1, -3)
+        height, width = image.shape[-2:]
+        rows = (torch.arange(height, device=leaf.device) + shift[:, :1]).clamp(0, height - 1)
+        columns = (torch.arange(width, device=leaf.device) + shift[:, 1:]).clamp(0, width - 1)
+        image = image.gather(2, rows[:, None, :, None].expand_as(image))
+        return image.gather(3, columns[:, None, None, :].expand_as(image)).view(leaf.shape)
+
+    return map_leaves(move, obs)
+
+
+def _vector(obs: Nest) -> Tensor:
+    vectors = [leaf.flatten(1) for leaf in leaves(obs) if leaf.dtype != torch.uint8]
+    return vectors[0] if len(vectors) == 1 else torch.cat(vectors, 1)
+
+
+def _tower(shape: tuple[int, ...], channels: int, features: int) -> nn.Sequential:
+    inputs, (height, width) = math.prod(shape[:-2]), shape[-2:]
+    layers: list[nn.Module] = []
+    while not layers or max(height, width) > FINAL_SIDE:
+        layers += [nn.Conv2d(inputs, channels, 3, stride=2, padding=1), nn.ReLU()]
+        inputs, height, width = channels, (height + 1) // 2, (width + 1) // 2
+    head = nn.Linear(channels * height * width, features)
+    return nn.Sequential(*layers, nn.Flatten(), head, nn.LayerNorm(features), nn.Tanh())

@@ -1,0 +1,103 @@
+"""Multilayer perceptrons, alone or as an ensemble that runs in one batched product."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from refrl.errors import InputError
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "mish": nn.Mish,
+    "leaky_relu": nn.LeakyReLU,
+}
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The hidden layers of an agent's networks."""
+
+    hidden: Sequence[int]
+    activation: str
+    layer_norm: bool
+
+    def __post_init__(self) -> None:
+        if self.activation not in ACTIVATIONS:
+            raise InputError(
+                f"agent.activation={self.activation} is unknown. "
+                f"Use one of {', '.join(ACTIVATIONS)}."
+            )
+
+    def mlp(self, inputs: int, outputs: int, members: int | None = None) -> nn.Sequential:
+        """With `members`, that many independent networks, which return [member, batch, output]."""
+
+        def linear(inputs: int, outputs: int) -> nn.Module:
+            return (
+                EnsembleLinear(members, inputs, outputs) if members else nn.Linear(inputs, outputs)
+            )
+
+        layers = []
+        for width in self.hidden:
+            layers.append(linear(inputs, width))
+            if self.layer_norm:
+                layers.append(EnsembleLayerNorm(members, width) if members else nn.LayerNorm(width))
+            layers.append(ACTIVATIONS[self.activation]())
+            inputs = width
+        return nn.Sequential(*layers, linear(inputs, outputs))
+
+
+class EnsembleLinear(nn.Module):
+    """Linear layers side by side, each initialised as `nn.Linear` is."""
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Runs all members on [batch, input], or the first m members on [m, batch, input]."""
+        weight, bias = self.weight, self.bias
+        if x.ndim == 2:
+            x = x.expand(len(weight), -1, -1)
+        elif len(x) < len(weight):
+            weight, bias = weight[: len(x)], bias[: len(x)]
+        return torch.baddbmm(bias, x, weight)
+
+
+class EnsembleLayerNorm(nn.Module):
+    def __init__(self, members: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(members, 1, width))
+        self.bias = nn.Parameter(torch.zeros(members, 1, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        normal = nn.functional.layer_norm(x, x.shape[-1:])
+        return normal * self.weight[: len(x)] + self.bias[: len(x)]
+
+
+def orthogonal_init(network: nn.Sequential, output_gain: float) -> None:
+    """Orthogonal weights, of gain √2 in the hidden layers, and zero biases."""
+    layers = [layer for layer in network if isinstance(layer, nn.Linear)]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight, output_gain if layer is layers[-1] else 2**0.5)
+        nn.init.zeros_(layer.bias)
+
+
+def frozen_copy(network: Network) -> Network:
+    return copy.deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def soft_update(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """θ′ ← τ θ + (1 − τ) θ′."""
+    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), tau)

@@ -1,0 +1,63 @@
+"""Running statistics of observations and returns."""
+
+import torch
+from torch import Tensor, nn
+
+from refrl.buffers.returns import discounted_sum
+
+
+class RunningMoments(nn.Module):
+    """The mean and variance of all samples so far. Before any, they are 0 and 1."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+
+    def update(self, samples: Tensor) -> None:
+        """Merge in samples along the first axis, by the formula of Chan et al. (1979)."""
+        variance, mean = torch.var_mean(samples.double(), 0, correction=0)
+        self.count += len(samples)
+        share, gap = len(samples) / self.count, mean - self.mean
+        self.variance += share * (variance - self.variance) + share * (1 - share) * gap**2
+        self.mean += share * gap
+
+    def std(self) -> Tensor:
+        return (self.variance + 1e-8).sqrt()
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / self.std()).float()
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the running standard deviation of the discounted return, and clips."""
+
+    def __init__(self, gamma: float, clip: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.clip = clip
+        self.moments = RunningMoments()
+        # Each env's discounted return so far. The number of envs is only known from a rollout.
+        self.carried: Tensor | None = None
+
+    def forward(self, reward: Tensor, ends: Tensor) -> Tensor:
+        """Learn from a [time, env] rollout that follows the previous one, and scale it."""
+        fresh = reward.clone()
+        if self.carried is not None:
+            fresh[0] += self.gamma * self.carried.to(reward.device)
+        discounts = self.gamma * ~ends.roll(1, 0)
+        returns = discounted_sum(fresh.flip(0), discounts.flip(0)).flip(0)
+        self.carried = returns[-1] * ~ends[-1]
+        self.moments.update(returns.flatten())
+        return (reward / self.moments.std()).clamp(-self.clip, self.clip)
+
+    def get_extra_state(self) -> dict[str, Tensor | None]:
+        return {"carried": self.carried}
+
+    def set_extra_state(self, state: dict[str, Tensor | None]) -> None:
+        self.carried = None if state["carried"] is None else state["carried"].clone()

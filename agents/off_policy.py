@@ -1,0 +1,155 @@
+"""What SAC and TD3 share: the warm-up, the update ratio, and critics trained from replay."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
+from refrl.agents.encoder import Encoder, random_shift
+from refrl.agents.networks import Architecture, frozen_copy
+from refrl.agents.optimizer import Adam
+from refrl.buffers import Batch, ReplayBuffer
+from refrl.errors import InputError
+from refrl.nested import Nest
+from refrl.randomness import RandomStream
+
+
+class OffPolicyAgent(Agent):
+    """An actor and an ensemble of critics on one encoder, which only the critics train.
+
+    A subclass calls `_build`, and writes `_explore`, `_choose` and `_update_on`.
+    """
+
+    compiled_methods = ("_learn",)
+    captured_methods = ("_choose",)
+    policy_parts = ("encoder", "actor")
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        *,
+        gamma: float,
+        lr: float,
+        batch_size: int,
+        tau: float,
+        warmup_steps: int,
+        updates_per_step: float,
+        hidden: Sequence[int],
+        activation: str,
+        layer_norm: bool,
+        num_critics: int,
+        image_channels: int,
+        image_features: int,
+        image_shift: int,
+    ) -> None:
+        super().__init__()
+        if batch_size is None:
+            raise InputError("agent.batch_size=null only suits a rollout. Give a whole number.")
+        self.action_space = action_space
+        self.gamma = gamma
+        self.lr = lr
+        self.batch_size = batch_size
+        self.tau = tau
+        self.warmup_steps = warmup_steps
+        self.updates_per_step = updates_per_step
+        self.architecture = Architecture(hidden, activation, layer_norm)
+        self.num_critics = num_critics
+        self.encoder = Encoder(observation_space, image_channels, image_features)
+        self.image_shift = image_shift if self.encoder.towers else 0
+
+    def _build(self, actor_outputs: int, action_inputs: int, critic_outputs: int) -> None:
+        features = self.encoder.size
+        self.actor = self.architecture.mlp(features, actor_outputs)
+        self.critics = self.architecture.mlp(
+            features + action_inputs, critic_outputs, self.num_critics
+        )
+        self.target_critics = frozen_copy(self.critics)
+        self.actor_optimizer = Adam(self.actor.parameters(), self.lr)
+        self.critic_optimizer = Adam(
+            [*self.critics.parameters(), *self.encoder.parameters()], self.lr
+        )
+
+    @torch.no_grad()
+    def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
+        envs, device = batch_size_of(obs), self.device
+        if mode == "train" and self.progress.step < self.warmup_steps:
+            return Decision(self._random_action(envs, device, random), state, {})
+        noise = self._explore(envs, device, random)
+        return Decision(self._choose(obs, noise.zero_() if mode == "greedy" else noise), state, {})
+
+    def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
+        decisions = max(0, steps - self.warmup_steps) / self.progress.action_repeat
+        return math.floor(round(decisions * self.updates_per_step, 6))
+
+    def updates_due(self, buffer: ReplayBuffer) -> int:
+        due = self.planned_updates(self.progress.step, buffer) - self.updates
+        return due if due > 0 and buffer.ready else 0
+
+    def update(self, buffer: ReplayBuffer) -> Metrics:
+        batch = buffer.sample(self.batch_size, gamma=self.gamma)
+        index, device = batch.index, batch.reward.device
+        if self.image_shift:
+            shifts = self.random.integers(2 * self.image_shift + 1, (2, self.batch_size, 2), device)
+            batch = batch._replace(
+                obs=random_shift(batch.obs, shifts[0] - self.image_shift),
+                next_obs=random_shift(batch.next_obs, shifts[1] - self.image_shift),
+            )
+        self.updates += 1
+        td_error, metrics = self._update_on(batch, buffer.huber_threshold)
+        buffer.update_priorities(index, td_error)
+        return metrics
+
+    @abstractmethod
+    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+        """The noise for `_choose`."""
+
+    @abstractmethod
+    def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
+        """The policy's action. With no noise, its best guess."""
+
+    @abstractmethod
+    def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
+        """Draw the update's noise and call `_learn`. Returns the TD errors and the metrics."""
+
+    def _fit_critics(
+        self, q: Tensor, target: Tensor, weight: Tensor, huber: float | None
+    ) -> tuple[Tensor, Metrics]:
+        """Step [critic, batch] values toward the target. Returns each sample's largest error."""
+        if huber is None:
+            losses = (q - target).square()
+        else:
+            losses = nn.functional.huber_loss(q, target.expand_as(q), reduction="none", delta=huber)
+        loss = (weight * losses).mean(1).sum()
+        self.critic_optimizer.minimize(loss)
+        q = q.detach()
+        return (q - target).abs().amax(0), {"loss/critic": loss.detach(), "train/value": q.mean()}
+
+    def _random_action(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+        if isinstance(self.action_space, spaces.Discrete):
+            return random.integers(int(self.action_space.n), (envs,), device)
+        return 2 * random.uniform((envs, spaces.flatdim(self.action_space)), device) - 1
+
+
+def q_values(critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
+    """Q(s, a) as [critic, batch]."""
+    return critics(torch.cat([features, action], -1)).squeeze(-1)
+
+
+def bounded_action_size(space: spaces.Space[Any], agent: str) -> int:
+    """The size of a continuous action space that a tanh can cover. Any other is refused."""
+    if not isinstance(space, spaces.Box):
+        others = "agent=ppo or agent=sac" if isinstance(space, spaces.Discrete) else "agent=ppo"
+        raise InputError(f"agent={agent} cannot act in this env's {space} actions. Use {others}.")
+    if not space.is_bounded():
+        raise InputError(
+            f"agent={agent} needs bounded actions, and this env's are unbounded. Give its "
+            "action_space a finite low and high, in the env or with a wrapper in env.wrappers, "
+            "or use agent=ppo."
+        )
+    return space.shape[0]

@@ -1,0 +1,205 @@
+"""Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347)."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
+from refrl.agents.distributions import ActionHead
+from refrl.agents.encoder import Encoder
+from refrl.agents.networks import Architecture, orthogonal_init
+from refrl.agents.normalization import RewardScaler
+from refrl.agents.optimizer import Adam
+from refrl.buffers import RolloutBuffer
+from refrl.buffers.returns import generalized_advantage
+from refrl.nested import Nest
+from refrl.randomness import RandomStream
+
+MINIBATCH_FIELDS = ("obs", "action", "log_prob", "value", "advantage")
+
+
+class PPO(Agent):
+    """Separate policy and value networks on one encoder.
+
+    The buffer holds raw observations and rewards. Their statistics move once per rollout, before
+    learning from it, so the policy is fixed while it collects.
+    """
+
+    compiled_methods = ("_learn",)
+    captured_methods = ("_choose",)
+    policy_parts = ("encoder", "actor", "head")
+    buffer_arguments: ClassVar[dict[str, Any]] = {"derived_fields": ["value", "advantage"]}
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        *,
+        gamma: float,
+        gae_lambda: float,
+        lr: float,
+        anneal_lr: bool,
+        adam_eps: float,
+        batch_size: int | None,
+        epochs: int,
+        clip_range: float,
+        value_clip_range: float | None,
+        value_coef: float,
+        entropy_coef: float,
+        max_grad_norm: float | None,
+        target_kl: float | None,
+        normalize_advantage: bool,
+        normalize_obs: bool,
+        normalize_reward: bool,
+        normalized_clip: float,
+        hidden: Sequence[int],
+        activation: str,
+        layer_norm: bool,
+        orthogonal: bool,
+        initial_log_std: float,
+        value_chunk_size: int | None,
+        image_channels: int,
+        image_features: int,
+    ) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.gae_lambda = gae_lambda
+        self.lr = lr
+        self.anneal_lr = anneal_lr
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.clip_range = clip_range
+        self.value_clip_range = value_clip_range
+        self.value_coef = value_coef
+        self.entropy_coef = entropy_coef
+        self.target_kl = target_kl
+        self.normalize_advantage = normalize_advantage
+        self.value_chunk_size = value_chunk_size
+
+        obs_clip = normalized_clip if normalize_obs else None
+        self.encoder = Encoder(observation_space, image_channels, image_features, obs_clip)
+        self.reward_scaler = RewardScaler(gamma, normalized_clip) if normalize_reward else None
+        self.head = ActionHead(action_space, initial_log_std)
+        architecture = Architecture(hidden, activation, layer_norm)
+        self.actor = architecture.mlp(self.encoder.size, self.head.size)
+        self.critic = architecture.mlp(self.encoder.size, 1)
+        if orthogonal:
+            orthogonal_init(self.actor, output_gain=0.01)
+            orthogonal_init(self.critic, output_gain=1)
+        self.optimizer = Adam(self.parameters(), lr, adam_eps, max_grad_norm)
+
+    @torch.no_grad()
+    def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
+        noise = self.head.noise(batch_size_of(obs), self.device, random)
+        action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
+        return Decision(action, state, {"log_prob": log_prob})
+
+    def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
+        decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs))
+        minibatches = -(-buffer.slots // (self.batch_size or buffer.slots))
+        return decisions // buffer.rows * self.epochs * minibatches
+
+    def updates_due(self, buffer: RolloutBuffer) -> int:
+        return int(buffer.full)
+
+    def update(self, buffer: RolloutBuffer) -> Metrics:
+        """Learn from one rollout for several epochs, and clear it."""
+        if self.anneal_lr:
+            started = self.progress.step - len(buffer) * self.progress.action_repeat
+            self.optimizer.lr.fill_(self.lr * max(0, 1 - started / self.progress.schedule_steps))
+        explained_variance = self._estimate_advantages(buffer)
+        epochs = []
+        for _ in range(self.epochs):
+            steps = [
+                self._learn(b) for b in buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS)
+            ]
+            self.updates += len(steps)
+            epochs.append(_mean(steps))
+            if self.target_kl is not None and epochs[-1]["train/kl"] > self.target_kl:
+                break
+        buffer.clear()
+        return _mean(epochs) | {
+            "train/explained_variance": explained_variance,
+            "train/lr": self.optimizer.lr.clone(),
+        }
+
+    def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
+        outputs = self.actor(self.encoder(obs))
+        action = self.head.choose(outputs, noise)
+        return action, self.head.log_prob(outputs, action)
+
+    def _value(self, obs: Nest) -> Tensor:
+        return self.critic(self.encoder(obs)).squeeze(1)
+
+    @torch.no_grad()
+    def _estimate_advantages(self, buffer: RolloutBuffer) -> Tensor:
+        """Write values and advantages, and return the share of the returns' variance explained."""
+        reward, terminated, truncated = map(buffer.by_time, ("reward", "terminated", "truncated"))
+        if self.reward_scaler is not None:
+            reward = self.reward_scaler(reward, terminated | truncated)
+        for obs in buffer.chunks("obs", self.value_chunk_size):
+            self.encoder.observe(obs)
+        value, next_value = (
+            torch.cat([self._value(x) for x in buffer.chunks(name, self.value_chunk_size)])
+            for name in ("obs", "next_obs")
+        )
+        value, next_value = value.view_as(reward), next_value.view_as(reward)
+        advantage = generalized_advantage(
+            reward, value, next_value, terminated, truncated, self.gamma, self.gae_lambda
+        )
+        buffer.set_field("value", value)
+        buffer.set_field("advantage", advantage)
+        variance = (value + advantage).var(correction=0)
+        return torch.where(variance > 0, 1 - advantage.var(correction=0) / variance, 0)
+
+    def _learn(self, batch: dict[str, Nest]) -> Metrics:
+        count = batch["weight"].sum()
+
+        def mean(x: Tensor) -> Tensor:
+            """Over the rows that are not padding."""
+            return (x * batch["weight"]).sum() / count
+
+        features = self.encoder(batch["obs"])
+        outputs, value = self.actor(features), self.critic(features).squeeze(1)
+
+        # Policy, eq. 7:  maximise min(r A, clip(r, 1 − ε, 1 + ε) A),  r = π(a | s) / π_old(a | s)
+        advantage = batch["advantage"]
+        if self.normalize_advantage:
+            advantage = advantage - mean(advantage)
+            variance = mean(advantage.square()) * count / (count - 1).clamp(min=1)
+            advantage = advantage / (variance.sqrt() + 1e-8)
+        log_ratio = self.head.log_prob(outputs, batch["action"]) - batch["log_prob"]
+        ratio = log_ratio.exp()
+        clipped_ratio = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
+        actor_loss = -mean(torch.minimum(ratio * advantage, clipped_ratio * advantage))
+
+        # Value:  V(s) → V_old(s) + A. Clipping takes the worse of V and of V held near V_old.
+        target = batch["value"] + batch["advantage"]
+        error = (value - target).square()
+        if self.value_clip_range is not None:
+            change = (value - batch["value"]).clamp(-self.value_clip_range, self.value_clip_range)
+            error = torch.maximum(error, (batch["value"] + change - target).square())
+        critic_loss = 0.5 * mean(error)
+
+        # Eq. 9
+        entropy = mean(self.head.entropy(outputs))
+        self.optimizer.minimize(
+            actor_loss + self.value_coef * critic_loss - self.entropy_coef * entropy
+        )
+
+        with torch.no_grad():
+            return {
+                "loss/actor": actor_loss.detach(),
+                "loss/critic": critic_loss.detach(),
+                "train/entropy": entropy.detach(),
+                "train/kl": mean(ratio - 1 - log_ratio),
+                "train/clip_fraction": mean(ratio != clipped_ratio),
+                "train/value": mean(value),
+            }
+
+
+def _mean(rows: list[Metrics]) -> Metrics:
+    return {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}

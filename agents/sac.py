@@ -1,0 +1,93 @@
+"""Soft Actor-Critic with a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905)."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from refrl.agents.base import Metrics
+from refrl.agents.distributions import squashed_gaussian
+from refrl.agents.networks import soft_update
+from refrl.agents.off_policy import OffPolicyAgent, bounded_action_size, q_values
+from refrl.agents.optimizer import Adam
+from refrl.buffers import Batch
+from refrl.errors import InputError
+from refrl.nested import Nest
+from refrl.randomness import RandomStream
+
+
+class SAC(OffPolicyAgent):
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        *,
+        temperature: float,
+        learn_temperature: bool,
+        target_entropy: float | None,
+        **shared: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **shared)
+        self.action_size = size = bounded_action_size(action_space, "sac")
+        self._build(actor_outputs=2 * size, action_inputs=size, critic_outputs=1)
+        target = -size if target_entropy is None else target_entropy
+        self.temperature = Temperature(temperature, learn_temperature, target, self.lr)
+
+    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+        return random.normal((envs, self.action_size), device)
+
+    def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
+        return squashed_gaussian(self.actor(self.encoder(obs)), noise)[0]
+
+    def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
+        noise = self.random.normal((2, *batch.action.shape), batch.action.device)
+        return self._learn(batch, noise, huber)
+
+    def _learn(self, batch: Batch, noise: Tensor, huber: float | None) -> tuple[Tensor, Metrics]:
+        alpha = self.temperature()
+
+        # Critics, eq. 5:  Q(s, a) → r + γ (min Q′(s′, a′) − α log π(a′ | s′)),  a′ ~ π(s′)
+        with torch.no_grad():
+            next_state = self.encoder(batch.next_obs)
+            next_action, next_log_prob = squashed_gaussian(self.actor(next_state), noise[0])
+            next_q = q_values(self.target_critics, next_state, next_action).amin(0)
+            target = batch.reward + batch.discount * (next_q - alpha * next_log_prob)
+        state = self.encoder(batch.obs)
+        q = q_values(self.critics, state, batch.action)
+        td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
+
+        # Actor, eq. 9:  minimise α log π(a | s) − min Q(s, a),  a ~ π(s)
+        state = state.detach()
+        action, log_prob = squashed_gaussian(self.actor(state), noise[1])
+        actor_loss = (alpha * log_prob - q_values(self.critics, state, action).amin(0)).mean()
+        self.actor_optimizer.minimize(actor_loss)
+
+        metrics.update(self.temperature.adjust(entropy=-log_prob.detach().mean()))
+        soft_update(self.target_critics, self.critics, self.tau)
+        return td_error, {**metrics, "loss/actor": actor_loss.detach()}
+
+
+class Temperature(nn.Module):
+    """α, the weight of entropy. If learned, it rises while the entropy is below its target."""
+
+    def __init__(self, initial: float, learned: bool, target_entropy: float, lr: float) -> None:
+        super().__init__()
+        self.learned = learned
+        self.target_entropy = target_entropy
+        self.log_alpha = nn.Parameter(torch.tensor(float(initial)).log(), requires_grad=learned)
+        self.optimizer = Adam([self.log_alpha], lr)
+        if learned and initial <= 0:
+            raise InputError("A learned agent.temperature must start above 0.")
+
+    def forward(self) -> Tensor:
+        return self.log_alpha.detach().exp()
+
+    def adjust(self, entropy: Tensor) -> Metrics:
+        """Eq. 18:  minimise α (entropy − target), by a step in log α."""
+        metrics = {"train/temperature": self(), "train/entropy": entropy}
+        if self.learned:
+            loss = self.log_alpha.exp() * (entropy - self.target_entropy)
+            self.optimizer.minimize(loss)
+            metrics["loss/temperature"] = loss.detach()
+        return metrics

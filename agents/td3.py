@@ -1,0 +1,74 @@
+"""Twin Delayed DDPG (Fujimoto et al. 2018, arXiv 1802.09477, algorithm 1)."""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from refrl.agents.base import Metrics
+from refrl.agents.networks import frozen_copy, soft_update
+from refrl.agents.off_policy import OffPolicyAgent, bounded_action_size, q_values
+from refrl.buffers import Batch
+from refrl.nested import Nest
+from refrl.randomness import RandomStream
+
+
+class TD3(OffPolicyAgent):
+    """Noise is on the scale of actions in [-1, 1]."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        *,
+        exploration_noise: float,
+        target_noise: float,
+        target_noise_clip: float,
+        policy_delay: int,
+        **shared: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, **shared)
+        self.action_size = size = bounded_action_size(action_space, "td3")
+        self._build(actor_outputs=size, action_inputs=size, critic_outputs=1)
+        self.target_actor = frozen_copy(self.actor)
+        self.exploration_noise = exploration_noise
+        self.target_noise = target_noise
+        self.target_noise_clip = target_noise_clip
+        self.policy_delay = policy_delay
+
+    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+        return self.exploration_noise * random.normal((envs, self.action_size), device)
+
+    def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
+        return (self.actor(self.encoder(obs)).tanh() + noise).clamp(-1, 1)
+
+    def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
+        noise = self.random.normal(batch.action.shape, batch.action.device)
+        return self._learn(batch, noise, huber, self.updates % self.policy_delay == 0)
+
+    def _learn(
+        self, batch: Batch, noise: Tensor, huber: float | None, with_actor: bool
+    ) -> tuple[Tensor, Metrics]:
+        # Critics:  Q(s, a) → r + γ min Q′(s′, π′(s′) + ε),  ε ~ clip(N(0, σ), −c, c)
+        with torch.no_grad():
+            next_state = self.encoder(batch.next_obs)
+            clip = self.target_noise_clip
+            smoothing = (self.target_noise * noise).clamp(-clip, clip)
+            next_action = (self.target_actor(next_state).tanh() + smoothing).clamp(-1, 1)
+            next_q = q_values(self.target_critics, next_state, next_action).amin(0)
+            target = batch.reward + batch.discount * next_q
+        state = self.encoder(batch.obs)
+        q = q_values(self.critics, state, batch.action)
+        td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
+        if not with_actor:
+            return td_error, metrics
+
+        # Actor, delayed:  maximise Q₁(s, π(s)). A leading axis of 1 runs the first critic alone.
+        state = state.detach()[None]
+        actor_loss = -q_values(self.critics, state, self.actor(state).tanh()).mean()
+        self.actor_optimizer.minimize(actor_loss)
+
+        soft_update(self.target_critics, self.critics, self.tau)
+        soft_update(self.target_actor, self.actor, self.tau)
+        return td_error, {**metrics, "loss/actor": actor_loss.detach()}

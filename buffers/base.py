@@ -1,0 +1,244 @@
+"""What all buffers share: one preallocated [time, env] store of named fields."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refrl.errors import InputError
+from refrl.nested import Nest, leaves, map_leaves, named_leaves
+from refrl.randomness import RandomStream
+
+REQUIRED_FIELDS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+FIXED_DTYPES = {"reward": torch.float32, "terminated": torch.bool, "truncated": torch.bool}
+STATE_VERSION = 1
+
+
+class Batch(NamedTuple):
+    """Samples along the first axis. The TD target is `reward + discount · V(next_obs)`."""
+
+    obs: Nest
+    action: Nest
+    reward: Tensor  # Discounted and summed over the window.
+    next_obs: Nest  # At the window's end.
+    discount: Tensor  # γ to the window's length, or 0 if its episode terminated.
+    weight: Tensor  # Importance weights. 1 where there is no correction.
+    index: Tensor  # Where each window starts, for `update_priorities`.
+    fields: dict[str, Nest]  # Any further fields, at the window's start.
+
+
+class Buffer(ABC):
+    """A ring of transitions. A transition is a dict of `REQUIRED_FIELDS` and any others.
+
+    Each field is stored flat: env `e` at time `t` has the index `t * num_envs + e`.
+    """
+
+    # Methods for the fast path to compile, and to capture only. See `runner/fast_path.py`.
+    compiled_methods: ClassVar[tuple[str, ...]] = ()
+    captured_methods: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self, capacity: int, num_envs: int, device: torch.device | str, seed: int | None
+    ) -> None:
+        if capacity < 1 or num_envs < 1:
+            raise InputError(f"capacity ({capacity}) and num_envs ({num_envs}) must be positive.")
+        self.capacity = capacity
+        self.num_envs = num_envs
+        self.rows = -(-capacity // num_envs)
+        self.device = torch.device(device)
+        self.random = RandomStream(seed)
+        self.storage: dict[str, Nest] = {}
+        # One env's transition, all zeros. Empty until the buffer is allocated.
+        self.example: dict[str, Nest] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def slots(self) -> int:
+        return self.rows * self.num_envs
+
+    @property
+    def nbytes(self) -> int:
+        """The memory allocated. A buffer on the `meta` device tells this without taking it."""
+        return sum(tensor.nbytes for tensor in leaves(self._tensors()))
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of transitions held."""
+
+    def allocate(self, example: Mapping[str, Nest]) -> None:
+        """Allocate for transitions like `example`, which has no env axis.
+
+        The first write does this, if it has not been done.
+        """
+        if missing := [name for name in REQUIRED_FIELDS if name not in example]:
+            raise InputError(f"The transition lacks {missing}. It needs {list(REQUIRED_FIELDS)}.")
+        zeros = map_leaves(lambda x: torch.zeros_like(_as_tensor(x), device="cpu"), dict(example))
+        zeros |= {name: torch.zeros((), dtype=dtype) for name, dtype in FIXED_DTYPES.items()}
+        zeros["next_obs"] = zeros["obs"]
+        self.storage = map_leaves(
+            lambda x: x.new_zeros((self.slots, *x.shape), device=self.device), self._stored(zeros)
+        )
+        self.example = zeros
+        self._shapes = {name: tuple(x.shape) for name, x in named_leaves(zeros).items()}
+
+    def add(self, transition: Mapping[str, Nest]) -> None:
+        """Append one step of every env. Each field is [env, ...]."""
+        checked = self._checked(transition, (self.num_envs,))
+        self._append(map_leaves(lambda x: x[None], checked))
+
+    def extend(self, block: Mapping[str, Nest]) -> None:
+        """Append consecutive steps, each field [time, env, ...]. The newest are kept."""
+        self._append(self._checked(block, (len(block.get("reward", ())), self.num_envs)))
+
+    def read(self, *names: str, as_tuple: bool = False) -> Any:
+        """Copies of the named fields, or of all, as [transition, ...] by time and then by env."""
+        self._require_data()
+        if unknown := [name for name in names if name not in self.field_names]:
+            raise InputError(f"The buffer has no field {unknown}. It has {self.field_names}.")
+        index = self._time_order()
+        fields = {name: self._field(name, index) for name in names or self.field_names}
+        return tuple(fields.values()) if as_tuple else fields
+
+    @property
+    def field_names(self) -> list[str]:
+        return list(self.example)
+
+    @abstractmethod
+    def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
+        """Draw windows at random, discounted by `gamma`."""
+
+    def set_progress(self, fraction: float) -> None:  # noqa: B027
+        """Move any schedule to this fraction of the run."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise NonFiniteError if a NaN or infinity was turned away. Waits for the device."""
+
+    def metrics(self) -> dict[str, float]:
+        """Values to log. Waits for the device."""
+        return {"buffer/size": len(self)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything, as tensors and plain values. As with a module, tensors are not copied."""
+        return {
+            "format_version": STATE_VERSION,
+            "class": type(self).__name__,
+            "arguments": self._arguments(),
+            "example": self.example,
+            "tensors": self._tensors(),
+            "random": self.random.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Copy `state` in place. It may come from a smaller ring that has not wrapped yet."""
+        if state["format_version"] > STATE_VERSION:
+            raise InputError("This buffer state comes from a newer refrl. Upgrade refrl.")
+        ours = {"class": type(self).__name__, **self._arguments()}
+        theirs = {"class": state["class"], **state["arguments"]}
+        if theirs["capacity"] < self.capacity and not self._has_wrapped(state):
+            theirs["capacity"] = self.capacity
+        if ours != theirs:
+            raise InputError(f"The state is of a buffer {theirs}, not {ours}. Use from_state_dict.")
+        if state["example"] and not self.example:
+            self.allocate(state["example"])
+        shapes = {name: tuple(x.shape) for name, x in named_leaves(state["example"]).items()}
+        if shapes != self._shapes:
+            raise InputError(f"The state has the fields {shapes}, not {self._shapes}.")
+        map_leaves(_copy_to_start, self._tensors(), state["tensors"])
+        self.random.load_state_dict(state["random"])
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any], device: torch.device | str = "cpu") -> Self:
+        """Rebuild a buffer from its state alone. Call it on the buffer's class or any base."""
+        family = [cls]
+        for member in family:
+            if member.__name__ == state["class"]:
+                buffer = member(**state["arguments"], device=device, seed=0)
+                buffer.load_state_dict(state)
+                return buffer
+            family += member.__subclasses__()
+        raise InputError(f"The state is of a {state['class']}, which is no {cls.__name__}.")
+
+    def to(self, device: torch.device | str) -> Self:
+        """Move to `device`, in place like a module."""
+        self.__dict__ = self.from_state_dict(self.state_dict(), device).__dict__
+        return self
+
+    @abstractmethod
+    def _append(self, block: dict[str, Nest]) -> None:
+        """Write a checked [time, env, ...] block."""
+
+    @abstractmethod
+    def _time_order(self) -> Tensor:
+        """The index of each transition held, oldest first."""
+
+    def _stored(self, example: dict[str, Nest]) -> dict[str, Nest]:
+        """What one slot holds, for transitions like `example`."""
+        return example
+
+    def _field(self, name: str, index: Tensor) -> Nest:
+        return map_leaves(lambda field: field[index], self.storage[name])
+
+    def _further_fields(self, index: Tensor) -> dict[str, Nest]:
+        return {n: self._field(n, index) for n in self.field_names if n not in REQUIRED_FIELDS}
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, other than the device and the seed."""
+        return {"capacity": self.capacity, "num_envs": self.num_envs}
+
+    def _tensors(self) -> dict[str, Nest]:
+        """Every tensor that makes up the state."""
+        return {"storage": self.storage}
+
+    def _has_wrapped(self, state: dict[str, Any]) -> bool:
+        """Whether the ring in `state` may have wrapped, so that it cannot simply be lengthened."""
+        return True
+
+    def _require_data(self) -> None:
+        if not len(self):
+            raise InputError("The buffer is empty. Add transitions first.")
+
+    def _checked(self, fields: Mapping[str, Nest], batch_shape: Sequence[int]) -> dict[str, Nest]:
+        """`fields` as tensors on our device. Nothing is broadcast or rounded to fit."""
+        tensors = map_leaves(_as_tensor, dict(fields))
+        named = named_leaves(tensors)
+        for name, value in named.items():
+            if value.shape[: len(batch_shape)] != batch_shape:
+                raise InputError(
+                    f"{name} has shape {tuple(value.shape)}, which must start with "
+                    f"{tuple(batch_shape)}: `add` takes [env, ...], `extend` [time, env, ...]."
+                )
+        if not self.example:
+            self.allocate(map_leaves(lambda x: x.new_zeros(x.shape[len(batch_shape) :]), tensors))
+        shapes = {name: value.shape[len(batch_shape) :] for name, value in named.items()}
+        if shapes != self._shapes:
+            found = {name: tuple(shape) for name, shape in shapes.items()}
+            raise InputError(f"The buffer stores transitions of {self._shapes}, not of {found}.")
+        return map_leaves(self._cast, tensors, self.example)
+
+    def _cast(self, value: Tensor, stored: Tensor) -> Tensor:
+        if value.dtype == stored.dtype and value.device == self.device:
+            return value
+        widened = torch.promote_types(value.dtype, stored.dtype)
+        if widened != stored.dtype and stored.dtype != torch.bool:
+            raise InputError(
+                f"A field stored as {stored.dtype} was given {value.dtype}, which it cannot hold. "
+                "Keep each field's dtype the same from the first transition on."
+            )
+        return value.to(self.device, stored.dtype)
+
+
+def _as_tensor(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        value = torch.from_numpy(np.array(value, order="C"))
+    if value.requires_grad:
+        value = value.detach()
+    return value.float() if value.dtype == torch.float64 else value
+
+
+def _copy_to_start(target: Tensor, source: Tensor) -> None:
+    if target.shape != source.shape:
+        target = target.zero_()[: len(source)]
+    target.copy_(source)

@@ -1,0 +1,93 @@
+"""Experience files: a replay buffer's filled rows, free of its capacity and number of envs.
+
+A file is one column of rows, in the layout of `ReplayBuffer`: episode after episode, oldest
+first, each closed by an unfilled row with its last observation. Priorities are not kept.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from refrl.buffers.replay import ReplayBuffer
+from refrl.errors import InputError
+from refrl.files import FileFormat
+from refrl.nested import Nest, map_leaves, named_leaves
+
+EXPERIENCE = FileFormat("refrl experience", 1)
+
+
+def save_experience(buffer: ReplayBuffer, path: str | Path, task: str | None = None) -> None:
+    """Write what `buffer` holds. `task` records where it came from."""
+    if not len(buffer):
+        raise InputError("The buffer is empty, so there is no experience to save.")
+    index = buffer.span(buffer.head, 1, buffer.rows + 1)  # [time, env], oldest first
+    filled = buffer.filled[index]
+    used = filled | filled.roll(1, 0)
+    # Order the episodes by the time of their closing row, then by env.
+    time = torch.arange(buffer.rows, device=buffer.device)[:, None]
+    closing = torch.where(filled, buffer.rows, time).flip(0).cummin(0).values.flip(0)
+    index = index[used][(closing * buffer.num_envs + buffer.all_envs)[used].argsort(stable=True)]
+
+    rows = map_leaves(lambda field: field[index].cpu(), _rows_of(buffer))
+    fields = rows["fields"]
+    is_last = rows["filled"] & ~rows["filled"].roll(-1)
+    fields["truncated"] |= is_last & ~fields["terminated"]
+    EXPERIENCE.save(path, {"task": task, "rows": rows})
+
+
+def load_experience(buffer: ReplayBuffer, paths: str | Path | Sequence[str | Path]) -> None:
+    """Fill an empty `buffer` from files, the oldest first. It keeps the newest rows that fit.
+
+    The rows are shared out evenly among its envs. An episode that is split between two of them
+    is marked as truncated there.
+    """
+    if len(buffer):
+        raise InputError("Experience loads into an empty buffer. Pass all the files at once.")
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    files = [EXPERIENCE.load(path)["rows"] for path in paths]
+    if not buffer.example:
+        buffer.allocate(_example(files[0]["fields"], buffer.history))
+    for path, file in zip(paths, files, strict=True):
+        if _layout(file["fields"]) != _layout(buffer.storage):
+            raise InputError(
+                f"{path} holds {_layout(file['fields'])}, but this buffer stores "
+                f"{_layout(buffer.storage)}. Load experience of the same task and kind of agent."
+            )
+    rows = files[0] if len(files) == 1 else map_leaves(lambda *parts: torch.cat(parts), *files)
+
+    # Neighbouring envs share a row: it closes one's column and starts the other's.
+    last = len(rows["filled"]) - 1
+    count = min(last, buffer.num_envs * (buffer.rows - 1))
+    edges = [last - count + count * env // buffer.num_envs for env in range(buffer.num_envs + 1)]
+    for env, (start, stop) in enumerate(pairwise(edges)):
+        head = (stop - start) * buffer.num_envs + env
+        column, piece = slice(env, head + 1, buffer.num_envs), slice(start, stop + 1)
+        map_leaves(lambda to, new, c=column, p=piece: to[c].copy_(new[p]), _rows_of(buffer), rows)
+        buffer.filled[head] = buffer.first[head] = False
+        buffer.head[env] = head
+    buffer.end_episodes()
+    buffer.refresh(buffer.filled.nonzero()[:, 0])
+
+
+def describe_experience(path: str | Path) -> tuple[int, str | None]:
+    """The number of rows in a file, and the task that it records."""
+    contents = EXPERIENCE.load(path)
+    return len(contents["rows"]["filled"]), contents["task"]
+
+
+def _rows_of(buffer: ReplayBuffer) -> dict[str, Nest]:
+    return {"fields": buffer.storage, "filled": buffer.filled, "first": buffer.first}
+
+
+def _layout(fields: dict[str, Nest]) -> dict[str, Any]:
+    return {name: (tuple(x.shape[1:]), x.dtype) for name, x in named_leaves(fields).items()}
+
+
+def _example(fields: dict[str, Nest], history: int) -> dict[str, Nest]:
+    example = map_leaves(lambda field: field[0], fields)
+    if history > 1:
+        example["obs"] = map_leaves(lambda frame: torch.stack([frame] * history), example["obs"])
+    return example | {"next_obs": example["obs"]}

@@ -1,0 +1,206 @@
+"""Replay that favours windows with large TD errors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refrl.buffers.base import Batch
+from refrl.buffers.replay import ReplayBuffer
+from refrl.errors import InputError, NonFiniteError
+from refrl.nested import Nest
+
+# Keeps a window with no error in the draw.
+EPSILON = 1e-6
+
+
+class PrioritizedBuffer(ReplayBuffer):
+    """Prioritized experience replay (Schaul et al. 2016, arXiv 1511.05952).
+
+    A window's priority p is its absolute TD error, at most `max_priority`. Its mass is p^α, or
+    with `rank_based` (1 / rank)^α. A new window gets the largest priority still stored.
+    β rises from `beta` to 1 as `set_progress` goes from 0 to 1.
+
+    Ranks come from a sort after every `sort_every` priority updates. In between, a changed
+    priority is ranked against the last sort. Equal priorities share the best of their ranks.
+    """
+
+    captured_methods = (*ReplayBuffer.captured_methods, "_set_priorities")
+    prioritized = True
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        alpha: float,
+        beta: float,
+        max_priority: float | None = None,
+        rank_based: bool = False,
+        sort_every: int = 1000,
+        **replay: Any,
+    ) -> None:
+        super().__init__(capacity, **replay)
+        if not (0 <= alpha <= 1 and 0 <= beta <= 1):
+            raise InputError(f"alpha ({alpha}) and beta ({beta}) must be from 0 to 1.")
+        if sort_every < 1 or not (max_priority is None or max_priority > 0):
+            raise InputError("sort_every and max_priority must be positive.")
+        self.alpha = alpha
+        self.initial_beta = beta
+        self.max_priority = max_priority
+        self.rank_based = rank_based
+        self.sort_every = sort_every
+        self.beta = torch.full((), float(beta), device=self.device)
+        self.saw_non_finite = torch.zeros((), dtype=torch.bool, device=self.device)
+        self.priority_updates = 0
+        # Only ranks need the priorities themselves, and their negatives as last sorted.
+        self.priority = torch.zeros(self.slots if rank_based else 0, device=self.device)
+        self.sorted = torch.zeros_like(self.priority)
+
+    def update_priorities(self, index: Tensor, td_error: Tensor) -> None:
+        """Set the priorities at `index`. A NaN or infinity is not stored, and fails `check`."""
+        if td_error.shape != index.shape:
+            raise InputError(f"Give one TD error per index, not {tuple(td_error.shape)}.")
+        self._set_priorities(index.to(self.device), td_error.detach().to(self.device).float())
+        self.priority_updates += 1
+        if self.rank_based and (self.priority_updates - 1) % self.sort_every == 0:
+            self._sort()
+
+    def set_progress(self, fraction: float) -> None:
+        self.beta.fill_(self.initial_beta + (1 - self.initial_beta) * min(fraction, 1))
+
+    def check(self) -> None:
+        if self.saw_non_finite:
+            raise NonFiniteError("A TD error given as a priority was NaN or infinite.")
+
+    def metrics(self) -> dict[str, float]:
+        largest = self.tree.largest()
+        return super().metrics() | {
+            "buffer/beta": float(self.beta),
+            "buffer/max_mass": float(largest),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"priority_updates": self.priority_updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.priority_updates = state["priority_updates"]
+
+    def refresh(self, index: Tensor, rewritten: Tensor | None = None) -> None:
+        startable = self._startable(index)
+        kept = self.tree.leaves[index] * (
+            startable if rewritten is None else startable & ~rewritten
+        )
+        # Overwritten priorities go first, or a large one would be handed on for ever.
+        self.tree.set(index, kept)
+        largest = self.tree.largest()
+        new = startable & (kept == 0)
+        if self.rank_based:
+            old = torch.where(kept > 0, self.priority[index], 0)
+            self.priority[index] = torch.where(new, torch.inf, old)
+            new_mass = torch.ones_like(largest)
+        else:
+            initial = self._mass(self._priority(torch.ones_like(largest)))
+            new_mass = torch.where(largest > 0, largest, initial)
+        self.tree.set(index, torch.where(new, new_mass, kept))
+
+    def _priority(self, td_error: Tensor) -> Tensor:
+        return td_error.abs().clamp(EPSILON, self.max_priority)
+
+    def _mass(self, priority: Tensor) -> Tensor:
+        if self.rank_based:
+            return (1.0 + torch.searchsorted(self.sorted, -priority)) ** -self.alpha
+        return priority**self.alpha
+
+    def _set_priorities(self, index: Tensor, td_error: Tensor) -> None:
+        finite = td_error.isfinite()
+        self.saw_non_finite |= ~finite.all()
+        mass = self.tree.leaves[index]
+        # A row may have been overwritten since it was sampled, and no longer start a window.
+        accepted = finite & (mass > 0)
+        priority = self._priority(td_error)
+        if self.rank_based:
+            stored = torch.where(accepted, priority, self.priority[index])
+            self.priority.scatter_reduce_(0, index, stored, "amax", include_self=False)
+        self.tree.set(index, torch.where(accepted, self._mass(priority), mass))
+
+    def _sort(self) -> None:
+        self.sorted.copy_((-self.priority).sort().values)
+        self.tree.leaves[: self.slots] = self._mass(self.priority) * (self.priority > 0)
+        self.tree.rebuild()
+
+    def _draw(self, uniform: Tensor, gamma: float) -> Batch:
+        """One draw from each of as many equal parts of the total mass as there are samples."""
+        strata = torch.arange(len(uniform), device=self.device)
+        return super()._draw((strata + uniform) / len(uniform), gamma)
+
+    def _weight(self, index: Tensor) -> Tensor:
+        """(N · P)^−β, divided by the batch's largest."""
+        mass = self.tree.leaves[index]
+        return (mass.amin() / mass) ** self.beta
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {
+            "alpha": self.alpha,
+            "beta": self.initial_beta,
+            "max_priority": self.max_priority,
+            "rank_based": self.rank_based,
+            "sort_every": self.sort_every,
+        }
+
+    def _tensors(self) -> dict[str, Nest]:
+        return super()._tensors() | {
+            "beta": self.beta,
+            "saw_non_finite": self.saw_non_finite,
+            "priority": self.priority,
+            "sorted": self.sorted,
+        }
+
+
+class LapBuffer(PrioritizedBuffer):
+    """Loss-adjusted priorities (Fujimoto et al. 2020, arXiv 2007.06049).
+
+    The mass is max(|δ|, `min_priority`)^α and there are no importance weights. It goes with a
+    Huber loss whose threshold is `min_priority`, which the agents then use.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        alpha: float,
+        min_priority: float = 1.0,
+        max_priority: float | None = None,
+        num_envs: int = 1,
+        n_step: int = 1,
+        history: int = 1,
+        device: torch.device | str = "cpu",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(
+            capacity,
+            alpha=alpha,
+            beta=0,
+            max_priority=max_priority,
+            num_envs=num_envs,
+            n_step=n_step,
+            history=history,
+            device=device,
+            seed=seed,
+        )
+        if not 0 < min_priority <= (max_priority or min_priority):
+            raise InputError(
+                f"buffer.min_priority={min_priority} must be positive and no larger than "
+                f"buffer.max_priority={max_priority}."
+            )
+        self.huber_threshold = min_priority
+
+    def set_progress(self, fraction: float) -> None:
+        """β stays 0."""
+
+    def _priority(self, td_error: Tensor) -> Tensor:
+        return td_error.abs().clamp(self.huber_threshold, self.max_priority)
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments = super()._arguments() | {"min_priority": self.huber_threshold}
+        return {k: v for k, v in arguments.items() if k not in ("beta", "rank_based", "sort_every")}

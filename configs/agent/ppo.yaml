@@ -1,0 +1,35 @@
+# @package _global_
+# The settings of CleanRL's ppo_continuous_action.py.
+defaults:
+  - /buffer: rollout
+  - _self_
+
+agent:
+  name: ppo
+  _target_: refrl.agents.ppo.PPO
+  _buffers_: [rollout]
+  gamma: 0.99
+  gae_lambda: 0.95
+  lr: 3.0e-4
+  anneal_lr: true  # linearly to 0 at the last step
+  adam_eps: 1.0e-5
+  batch_size: 64  # null is the whole rollout
+  epochs: 10
+  clip_range: 0.2
+  value_clip_range: 0.2  # null turns it off
+  value_coef: 0.5  # on half the squared error
+  entropy_coef: 0.0
+  max_grad_norm: 0.5  # null turns it off
+  target_kl: null  # ends a rollout's updates after the first epoch whose mean KL is above it
+  normalize_advantage: true  # per minibatch
+  normalize_obs: true
+  normalize_reward: true
+  normalized_clip: 10.0  # for both
+  hidden: [64, 64]
+  activation: tanh
+  layer_norm: false
+  orthogonal: true  # initialisation
+  initial_log_std: 0.0
+  value_chunk_size: null  # rows valued at once after a rollout; null is all of them
+  image_channels: 32
+  image_features: 50

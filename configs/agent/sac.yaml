@@ -1,0 +1,27 @@
+# @package _global_
+# Table 1 of arXiv 1812.05905, with the warm-up of its authors' code.
+defaults:
+  - /buffer: replay
+  - _self_
+
+agent:
+  name: sac
+  _target_: refrl.agents.sac.SAC
+  _discrete_target_: refrl.agents.discrete_sac.DiscreteSAC
+  _buffers_: [replay, per, lap]
+  temperature: 1.0  # α at the start
+  learn_temperature: true
+  target_entropy: null  # null is minus the action's size, or a share of the most for Discrete
+  gamma: 0.99
+  lr: 3.0e-4
+  batch_size: 256
+  tau: 0.005  # how far the target networks move in one step
+  warmup_steps: 10_000  # random actions, and no updates
+  updates_per_step: 1  # per decision of one env
+  hidden: [256, 256]
+  activation: relu
+  layer_norm: false
+  num_critics: 2
+  image_channels: 32
+  image_features: 50
+  image_shift: 4  # pixels of random shift; 0 turns it off

@@ -1,0 +1,27 @@
+# @package _global_
+# The settings that TD3's authors have used since 2019, with the warm-up of arXiv 1802.09477.
+defaults:
+  - /buffer: replay
+  - _self_
+
+agent:
+  name: td3
+  _target_: refrl.agents.td3.TD3
+  _buffers_: [replay, per, lap]
+  exploration_noise: 0.1  # each noise is on the scale of actions in [-1, 1]
+  target_noise: 0.2
+  target_noise_clip: 0.5
+  policy_delay: 2  # critic updates per update of the actor and the targets
+  gamma: 0.99
+  lr: 3.0e-4
+  batch_size: 256
+  tau: 0.005  # how far the target networks move in one step
+  warmup_steps: 10_000  # random actions, and no updates
+  updates_per_step: 1  # per decision of one env
+  hidden: [256, 256]
+  activation: relu
+  layer_norm: false
+  num_critics: 2
+  image_channels: 32
+  image_features: 50
+  image_shift: 4  # pixels of random shift; 0 turns it off

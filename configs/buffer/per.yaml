@@ -1,0 +1,11 @@
+# Schaul et al. 2016, arXiv 1511.05952.
+defaults:
+  - replay
+
+name: per
+_target_: refrl.buffers.PrioritizedBuffer
+rank_based: false
+alpha: ${refrl.if:${.rank_based},0.7,0.6}
+beta: ${refrl.if:${.rank_based},0.5,0.4}  # rises to 1 at the last step
+max_priority: null  # a ceiling on the absolute TD error
+sort_every: 1000  # updates between sorts, if rank_based

@@ -1,0 +1,71 @@
+# Later entries override earlier ones, and the command line overrides them all.
+defaults:
+  - _self_
+  - env: Pendulum-v1
+  - agent: sac
+  - collector: local
+  - optional tuned: ${agent}/${env}
+  - preset: null
+  - override hydra/help: refrl
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+steps: 1_000_000  # simulator steps, summed over all envs, action repeat included
+seed: 1
+out: null  # the run's folder; null makes a new one under outputs/
+offline: false  # learn from buffer.load alone, with steps counting updates
+
+device: auto  # auto, cpu, cuda or cuda:N
+compile: auto  # auto, true or false
+cuda_graphs: true  # on a GPU, replay acting, sampling and updating as CUDA graphs
+precision: fp32
+threads: auto  # torch's CPU threads
+
+env:
+  id: ${.name}  # with env=custom, module:Name
+  kwargs: {}
+  wrappers: []
+  num_envs: 1
+  backend: auto  # auto, gymnasium, subprocess, torch, mujoco or warp
+  obs: state  # state or pixels
+  image_size: 64
+  history: 1
+  action_repeat: 1
+  max_episode_steps: null  # null keeps the env's own limit
+
+eval:
+  every: 10_000
+  episodes: 10
+  deterministic: true
+  num_envs: 10  # never more than episodes
+  backend: auto  # auto is gymnasium's own env, in subprocesses if training's is
+  max_steps: 100_000  # cuts the episodes of an env that has no time limit
+  video: false
+
+log:
+  every: 1000
+  info_keys: []
+
+checkpoint:
+  every: 50_000
+
+wandb:
+  mode: auto  # auto, online, offline or disabled
+  project: refrl
+  entity: null
+  group: null  # null groups the runs that differ only in their seed
+  name: null
+  tags: []
+
+# refrl makes the run's folder itself, once the config has passed its checks.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${refrl.either:${out},outputs/${now:%Y-%m-%d_%H-%M-%S}_sweep}
+    subdir: ${hydra.job.override_dirname}
+  job:
+    config:
+      override_dirname:
+        exclude_keys: [out]

@@ -1,0 +1,26 @@
+app_name: refrl
+header: ""
+footer: ""
+template: |
+  refrl trains a reinforcement-learning agent on a gymnasium env.
+
+  Examples (installed, `refrl-train` stands for `python train.py`):
+    python train.py agent=sac buffer=per                  # Pendulum-v1, in a minute or two
+    python train.py agent=td3 env=HalfCheetah-v5 steps=1e6 seed=3
+    python train.py agent=ppo env=CartPole-v1
+    python train.py env=custom env.id=my_module:MyEnv +env.kwargs.size=5
+    python train.py -m agent=sac,td3 seed=1,2,3 out=sweeps/a
+
+  Choices:
+    agent   sac, td3 or ppo
+    buffer  replay, per or lap for sac and td3; rollout for ppo
+    env     a gymnasium id, a DeepMind Control task such as walker-walk, or custom
+    preset  gpu, for many envs and large batches
+
+  A run writes to a new folder under outputs/, or to out=FOLDER.
+  The same command with the same out continues it.
+
+  Set any key below as key=value, such as agent.lr=1e-3. To see another agent's keys,
+  add it to this command: python train.py agent=ppo --help
+
+  $CONFIG

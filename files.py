@@ -1,0 +1,71 @@
+"""Files that are written whole or not at all, carry a format version, and run no code on load."""
+
+import os
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from refrl.errors import InputError, RefrlError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch turns a failed write into a RuntimeError.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise RefrlError(
+            f"Could not write {path}: {cause}. Any earlier version of it is intact. "
+            "Check the folder's free space and permissions."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """One kind of torch file. Raise `version`, with a migration, whenever its contents change."""
+
+    kind: str
+    version: int
+
+    def save(self, path: str | Path, contents: dict[str, Any]) -> None:
+        import torch  # Here, as text files are also written and checked before torch is loaded.
+
+        with replacing(Path(path)) as file:
+            torch.save({"format": self.kind, "format_version": self.version, **contents}, file)
+
+    def load(self, path: str | Path) -> dict[str, Any]:
+        """The contents on the CPU, mapped from disk so that they take no memory until read."""
+        import torch
+
+        if not Path(path).is_file():
+            raise InputError(f"There is no file {path}. Give the path of a {self.kind} file.")
+        try:
+            contents = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        except (OSError, RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"{path} cannot be read as a {self.kind} file: it is cut short, damaged or of "
+                "another kind. Restore it from a copy."
+            ) from error
+        kind = contents.get("format") if isinstance(contents, dict) else None
+        if kind != self.kind:
+            found = f"a {kind} file" if isinstance(kind, str) else "another program's file"
+            raise InputError(f"{path} is {found}. Give the path of a {self.kind} file.")
+        if contents["format_version"] > self.version:
+            raise InputError(
+                f"{path} has format version {contents['format_version']}, and this refrl reads "
+                f"up to version {self.version}. Upgrade refrl."
+            )
+        return contents

@@ -1,0 +1,62 @@
+"""Independent, saveable streams of random numbers."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def derive_seed(root: int, purpose: str, *counters: int) -> int:
+    """A seed for one purpose, unrelated to that of any other root, purpose or counter."""
+    sequence = np.random.SeedSequence(root, spawn_key=(zlib.crc32(purpose.encode()), *counters))
+    return int(sequence.generate_state(1)[0])
+
+
+class RandomStream:
+    """Draws on any device without touching torch's global generator.
+
+    With no seed, it takes one from the global generator, so that `torch.manual_seed` governs it.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = int(torch.randint(2**32, (), device="cpu")) if seed is None else seed
+        self._generators: dict[str, torch.Generator] = {}
+        # Loaded states wait here for their device to be used, so a GPU's also loads on a CPU.
+        self._loaded: dict[str, Tensor] = {}
+
+    def generator(self, device: torch.device) -> torch.Generator:
+        if device.type not in self._generators:
+            generator = torch.Generator("cpu" if device.type == "meta" else device)
+            generator.manual_seed(self.seed)
+            if device.type in self._loaded:
+                generator.set_state(self._loaded.pop(device.type))
+            self._generators[device.type] = generator
+        return self._generators[device.type]
+
+    def normal(self, shape: Sequence[int], device: torch.device) -> Tensor:
+        return torch.randn(shape, generator=self.generator(device), device=device)
+
+    def uniform(
+        self, shape: Sequence[int], device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        """In [0, 1)."""
+        return torch.rand(shape, generator=self.generator(device), device=device, dtype=dtype)
+
+    def integers(self, high: int, shape: Sequence[int], device: torch.device) -> Tensor:
+        """From 0 to `high` − 1."""
+        return torch.randint(high, shape, generator=self.generator(device), device=device)
+
+    def permutation(self, size: int, device: torch.device) -> Tensor:
+        return torch.randperm(size, generator=self.generator(device), device=device)
+
+    def state_dict(self) -> dict[str, Any]:
+        live = {kind: generator.get_state() for kind, generator in self._generators.items()}
+        return {"seed": self.seed, "generators": self._loaded | live}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seed = state["seed"]
+        self._generators = {}
+        self._loaded = {kind: value.cpu().clone() for kind, value in state["generators"].items()}

@@ -1,0 +1,105 @@
+"""Builds a run's parts, and brings them to the state of its checkpoint if it has one."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+
+from refrl.buffers.experience import load_experience
+from refrl.errors import InputError
+from refrl.runner import fast_path
+from refrl.runner.build import build_agent, build_env, build_eval_env
+from refrl.runner.collector import Collector, LocalCollector, example_transition
+from refrl.runner.config import plain, tuned_file
+from refrl.runner.console import say, warn
+from refrl.runner.evaluation import Evaluator
+from refrl.runner.folder import RunFolder
+from refrl.runner.loop import Loop
+from refrl.runner.record import CHECKPOINT, RunRecord
+from refrl.runner.storage import build_buffer, rows_to_load
+
+
+def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
+    """A loop that is ready to run. `resources` closes its envs."""
+    device = fast_path.configure_torch(config.device, config.threads)
+    saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
+    chosen = saved["choices"] if saved else {}
+
+    env = resources.enter_context(closing(build_env(config, device, chosen.get("backend"))))
+    settings = plain(config.agent)
+    if config.offline:  # Each step is then one update.
+        settings |= {"warmup_steps": 0, "updates_per_step": 1}
+    agent = build_agent(settings, env.observation_space, env.action_space, config.seed).to(device)
+    eval_env = resources.enter_context(closing(build_eval_env(config, device)))
+    example = example_transition(eval_env, agent)
+    if config.eval.video:
+        eval_env.render()  # A renderer that cannot work should say so before training.
+    record = RunRecord(config, folder, env)
+
+    say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
+    say(f"Env: {config.env.id} × {env.num_envs}, on the {env.backend} back end")
+    if tuned := tuned_file():
+        say(f"Tuned settings: {tuned} (tuned=null leaves them out)")
+    # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
+    record.choices["loaded_rows"] = loaded = (
+        chosen["loaded_rows"] if saved else rows_to_load(config)
+    )
+    saved_capacity = saved["buffer"]["arguments"]["capacity"] if saved else 0
+    buffer = build_buffer(config, agent, example, loaded, saved_capacity)
+    if not saved and config.buffer.get("load"):
+        _load_files(config, buffer)
+
+    counting: dict[str, Any] = {
+        "seed": config.seed,
+        "action_repeat": config.env.action_repeat,
+        "info_keys": list(config.log.info_keys),
+    }
+    collector = Collector() if config.offline else LocalCollector(env, agent, buffer, **counting)
+    evaluator = Evaluator(
+        eval_env,
+        config.eval.episodes,
+        config.eval.deterministic,
+        max_steps=config.eval.max_steps,
+        **counting,
+    )
+    loop = Loop(config, agent, buffer, collector, evaluator, record)
+    if saved:
+        _resume(loop, saved)
+    _accelerate(loop, device, chosen)
+    return loop
+
+
+def _load_files(config: DictConfig, buffer: Any) -> None:
+    load_experience(buffer, [Path(path).expanduser() for path in config.buffer.load])
+    say(f"Loaded {len(buffer):,} transitions")
+    if config.offline and not buffer.ready:
+        raise InputError("buffer.load holds no whole observation history. Lower env.history.")
+
+
+def _resume(loop: Loop, saved: dict[str, Any]) -> None:
+    loop.load_state_dict(saved)
+    say(f"Continuing from step {loop.step:,}")
+    ended = saved["schedule_steps"]
+    if loop.steps > ended and loop.config.agent.get("anneal_lr"):
+        warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
+
+
+def _accelerate(loop: Loop, device: torch.device, chosen: dict[str, Any]) -> None:
+    config = loop.config
+    updates = loop.agent.planned_updates(config.steps, loop.buffer)
+    if not updates:
+        warn(f"steps={config.steps} ends before the agent's first update, so it learns nothing.")
+    compile, reason = fast_path.decide_compile(config.compile, device, updates)
+    # Compiled code rounds differently, so a run that is merely continued keeps its choice.
+    same_run = (
+        chosen.get("device") == str(device) and config.steps == loop.agent.progress.schedule_steps
+    )
+    if same_run and config.compile == "auto" and not fast_path.missing_compiler(device):
+        compile, reason = chosen["compile"], "as before"
+    say(f"Updates: {'compiled' if compile else 'eager'} ({reason})")
+    loop.record.choices |= {"compile": compile, "buffer_device": str(loop.buffer.device)}
+    env = loop.record.env
+    parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), getattr(env, "env", env)]
+    fast_path.accelerate(parts, compile, config.cuda_graphs)

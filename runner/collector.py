@@ -1,0 +1,144 @@
+"""The loop's only source of experience."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refrl.agents.base import Agent, Decision
+from refrl.envs.base import Step, TensorEnv
+from refrl.nested import Nest, map_leaves
+from refrl.randomness import RandomStream, derive_seed
+from refrl.runner.console import warn
+from refrl.runner.episodes import EpisodeTracker, episode_metrics
+from refrl.runner.meters import Means
+
+
+class Collector:
+    """Collects nothing, which is how an offline run goes. Each call counts as one step."""
+
+    queued = 0  # Steps whose outcomes wait on the device for `drain`.
+
+    def collect(self, step: int) -> int:
+        """Add experience to the buffer, and return the step that the run has then reached."""
+        return step + 1
+
+    def drain(self) -> None:
+        """Read what is queued. Raises NonFiniteError if an env returned a NaN or infinity."""
+
+    def metrics(self) -> dict[str, float]:
+        """Of the episodes that were drained since the last call."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class LocalCollector(Collector):
+    """Steps envs that belong to this process, by one decision a call."""
+
+    def __init__(
+        self,
+        env: TensorEnv,
+        agent: Agent,
+        buffer: Any,
+        *,
+        seed: int,
+        action_repeat: int,
+        info_keys: Sequence[str],
+    ) -> None:
+        self.env = env
+        self.agent = agent
+        self.buffer = buffer
+        self.seed = seed
+        self.stride = env.num_envs * action_repeat
+        self.random = RandomStream(derive_seed(seed, "exploration"))
+        self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
+        self.means = Means()
+        self.episodes = 0
+        self.step = 0
+        self.obs = env.reset(derive_seed(seed, "env"))
+        self.agent_state = agent.initial_state(env.num_envs)
+
+    def collect(self, step: int) -> int:
+        decision = self.agent.act(self.obs, self.agent_state, "train", self.random)
+        outcome = self.env.step(decision.action)
+        self.buffer.add(transition(self.obs, decision, outcome))
+        self.step = step + self.stride
+        self.tracker.record(self.obs, outcome, self.step)
+        self.queued = self.tracker.queued
+        self.obs, self.agent_state = outcome.obs, next_state(self.agent, decision, outcome)
+        return self.step
+
+    def drain(self) -> None:
+        self.queued = 0
+        for _, episode in self.tracker.drain():
+            self.episodes += 1
+            self.means.add(episode_metrics(episode, "train"))
+
+    def metrics(self) -> dict[str, float]:
+        return self.means.take() | {"train/episodes": self.episodes}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "env": self.env.state_dict(),
+            "obs": self.obs,
+            "agent_state": self.agent_state,
+            "random": self.random.state_dict(),
+            "tracker": self.tracker.state_dict(),
+            "means": self.means.state_dict(),
+            "episodes": self.episodes,
+            "step": self.step,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load the buffer first, as episodes that cannot go on are marked in it."""
+        self.random.load_state_dict(state["random"])
+        self.means.load_state_dict(state["means"])
+        self.episodes, self.step = state["episodes"], state["step"]
+        if self.env.load_state_dict(state["env"]):
+            self.tracker.load_state_dict(state["tracker"])
+            self.obs, self.agent_state = (
+                map_leaves(lambda x: x.to(self.env.device, copy=True), state[name])
+                for name in ("obs", "agent_state")
+            )
+        else:
+            warn(
+                "The env cannot be restored, so its unfinished episodes are marked as truncated "
+                "and new ones start. Give it state_dict and load_state_dict to continue exactly."
+            )
+            self.buffer.end_episodes()
+            self.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+
+
+def transition(obs: Nest, decision: Decision, outcome: Step) -> dict[str, Nest]:
+    return {
+        "obs": obs,
+        "action": decision.action,
+        "reward": outcome.reward,
+        "next_obs": outcome.next_obs,
+        "terminated": outcome.terminated,
+        "truncated": outcome.truncated,
+        **decision.fields,
+    }
+
+
+def example_transition(env: TensorEnv, agent: Agent) -> dict[str, Nest]:
+    """One env's transition from a trial step, which also shows up a broken env before training."""
+    obs = env.reset(0)
+    decision = agent.act(obs, agent.initial_state(env.num_envs), "train", RandomStream(0))
+    return map_leaves(lambda x: x[0], transition(obs, decision, env.step(decision.action)))
+
+
+def next_state(agent: Agent, decision: Decision, outcome: Step) -> Nest:
+    """The agent's state for the next decision: back at the start where an episode ended."""
+
+    def restart(initial: Tensor, continued: Tensor) -> Tensor:
+        ended = outcome.terminated | outcome.truncated
+        return torch.where(ended.view(-1, *[1] * (initial.ndim - 1)), initial, continued)
+
+    return map_leaves(restart, agent.initial_state(len(outcome.reward)), decision.state)

@@ -1,0 +1,61 @@
+"""What a run prints: a progress bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Mapping
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 30
+_warned: set[str] = set()
+
+
+def say(text: str) -> None:
+    tqdm.write(text, file=sys.stdout)
+    sys.stdout.flush()
+
+
+def warn(text: str) -> None:
+    """Each warning is given once a run."""
+    if text not in _warned:
+        _warned.add(text)
+        tqdm.write(f"Warning: {text}", file=sys.stderr)
+
+
+def forget_warnings() -> None:
+    _warned.clear()
+
+
+class ProgressDisplay:
+    def __init__(self, step: int, steps: int) -> None:
+        self.steps = steps
+        self._bar = tqdm(
+            initial=step,
+            total=steps,
+            unit=" steps",
+            file=sys.stdout,
+            dynamic_ncols=True,
+            disable=not sys.stdout.isatty(),
+        )
+        self._latest: dict[str, float] = {}
+        self._last_line = time.monotonic()
+
+    def advance(self, step: int) -> None:
+        self._bar.update(min(step, self.steps) - self._bar.n)
+
+    def show(self, step: int, row: Mapping[str, float]) -> None:
+        self._latest.update(row)
+        labels = {"train/return": "train return", "eval/return": "eval return"}
+        parts = [
+            f"{text} {self._latest[k]:,.1f}" for k, text in labels.items() if k in self._latest
+        ]
+        if not self._bar.disable:
+            self._bar.set_postfix_str(", ".join(parts))
+        elif "eval/return" in row or time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            if speed := self._latest.get("time/steps_per_second"):
+                parts.append(f"{speed:,.0f} steps/s")
+            say(f"step {step:,} of {self.steps:,}: {', '.join(parts)}")
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,89 @@
+"""Adds the steps of parallel envs up into episodes, on the host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refrl.envs.base import Step
+from refrl.errors import NonFiniteError
+from refrl.nested import Nest, leaves
+from refrl.runner.console import warn
+
+# Its "return", its "length" in simulator steps, and each info key's last reported value or NaN.
+Episode = dict[str, float]
+
+
+class EpisodeTracker:
+    """`record` only queues a few numbers per env. `drain` reads the queue from the device."""
+
+    def __init__(self, num_envs: int, action_repeat: int, info_keys: Sequence[str]) -> None:
+        self.action_repeat = action_repeat
+        self.info_keys = list(info_keys)
+        self.names = ["return", "length", *info_keys]
+        self._fresh = np.array([0.0, 0.0, *[np.nan] * len(info_keys)])
+        self.running = np.tile(self._fresh, (num_envs, 1))
+        self._queue: list[list[Tensor]] = []
+        self._steps: list[int] = []
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    def record(self, acted_on: Nest, outcome: Step, step: int) -> None:
+        # A sum is finite only if its terms are, and is all that need be kept of an observation.
+        sums = [x.flatten(1).sum(1) for x in (*leaves(acted_on), *leaves(outcome.next_obs))]
+        info = [outcome.info[key] for key in self.info_keys]
+        self._queue.append([outcome.reward, outcome.terminated, outcome.truncated, *info, *sums])
+        self._steps.append(step)
+
+    def drain(self, role: str = "env") -> list[tuple[int, Episode]]:
+        """The episodes that ended since the last call, with their envs. Raises on a NaN or inf."""
+        if not self._queue:
+            return []
+        columns = [torch.stack(column).cpu().numpy() for column in zip(*self._queue, strict=True)]
+        steps, self._queue, self._steps = self._steps, [], []
+        reward, terminated, truncated, *rest = columns
+        info, sums = rest[: len(self.info_keys)], rest[len(self.info_keys) :]
+
+        bad_obs = ~np.isfinite(sums).all(0)
+        for time, env in np.argwhere(bad_obs | ~np.isfinite(reward))[:1]:
+            source = "observation" if bad_obs[time, env] else "reward"
+            raise NonFiniteError(
+                f"The {source} of {role} {env} was NaN or infinite at step {steps[time]}. "
+                "Make the env return finite values."
+            )
+
+        episodes = []
+        for time, ends in enumerate(terminated | truncated):
+            self.running[:, 0] += reward[time]
+            self.running[:, 1] += self.action_repeat
+            for column, values in enumerate(info, 2):
+                np.copyto(self.running[:, column], values[time], where=~np.isnan(values[time]))
+            episodes += [(env, self.close(env)) for env in ends.nonzero()[0]]
+        return episodes
+
+    def close(self, env: int) -> Episode:
+        """End an env's episode where it stands."""
+        episode = dict(zip(self.names, self.running[env].tolist(), strict=True))
+        self.running[env] = self._fresh
+        return episode
+
+    def state_dict(self) -> dict[str, Any]:
+        """Call `drain` first."""
+        return {"running": torch.from_numpy(self.running)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.running[:] = state["running"].numpy()
+
+
+def episode_metrics(episode: Episode, prefix: str) -> dict[str, float]:
+    """The episode's values by metric name, without the info keys that it never reported."""
+    for key in (key for key, value in episode.items() if np.isnan(value)):
+        warn(
+            f"An episode ended with no {key!r} in its info (log.info_keys). "
+            f"{prefix}/{key} averages only the episodes that have it."
+        )
+    return {f"{prefix}/{key}": value for key, value in episode.items() if not np.isnan(value)}

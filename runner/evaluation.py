@@ -1,0 +1,78 @@
+"""Scores an agent on envs of its own, leaving training's state and random streams alone."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from refrl.agents.base import Agent, Mode
+from refrl.envs.base import TensorEnv
+from refrl.randomness import RandomStream, derive_seed
+from refrl.runner.collector import next_state
+from refrl.runner.console import warn
+from refrl.runner.episodes import Episode, EpisodeTracker, episode_metrics
+from refrl.runner.meters import Means
+from refrl.runner.video import VideoWriter
+
+
+@dataclass
+class Evaluator:
+    env: TensorEnv
+    episodes: int
+    deterministic: bool
+    seed: int
+    action_repeat: int = 1
+    info_keys: Sequence[str] = ()
+    max_steps: float = math.inf  # For an episode of an env that has no time limit.
+
+    def evaluate(self, agent: Agent, step: int, video: Path | None = None) -> dict[str, float]:
+        """Means over fresh episodes, which depend on the seed and on `step` alone."""
+        with ExitStack() as stack:
+            film = None
+            if video is not None:
+                film = stack.enter_context(closing(VideoWriter(video, self.env.render_fps))).add
+            episodes = self.play(agent, step, film)
+        means = Means()
+        for episode in episodes:
+            means.add(episode_metrics(episode, "eval"))
+        return means.take()
+
+    def play(
+        self, agent: Agent, step: int, film: Callable[[np.ndarray], None] | None = None
+    ) -> list[Episode]:
+        """Each env plays a fixed share. Taking the first to finish would favour short episodes."""
+        env, count = self.env, self.env.num_envs
+        owed = (self.episodes + np.arange(count)[::-1]) // count
+        tracker = EpisodeTracker(count, self.action_repeat, self.info_keys)
+        mode: Mode = "greedy" if self.deterministic else "sample"
+        random = RandomStream(derive_seed(self.seed, "evaluation actions", step))
+        obs = env.reset(derive_seed(self.seed, "evaluation", step))
+        state = agent.initial_state(count)
+        episodes = []
+        while owed.any():
+            if film:
+                film(env.render())
+            decision = agent.act(obs, state, mode, random)
+            outcome = env.step(decision.action)
+            tracker.record(obs, outcome, step)
+            obs, state = outcome.obs, next_state(agent, decision, outcome)
+            for index, episode in tracker.drain("evaluation env") + self._cut(tracker):
+                film = None if index == 0 else film  # The video shows one episode.
+                if owed[index]:
+                    owed[index] -= 1
+                    episodes.append(episode)
+        return episodes
+
+    def _cut(self, tracker: EpisodeTracker) -> list[tuple[int, Episode]]:
+        if self.env.max_episode_steps is not None:
+            return []
+        endless = (tracker.running[:, 1] >= self.max_steps).nonzero()[0]
+        if len(endless):
+            warn(
+                f"An evaluation episode was cut at eval.max_steps={self.max_steps}, as the env has "
+                "no time limit. Set one with env.max_episode_steps."
+            )
+        return [(index, tracker.close(index)) for index in endless]

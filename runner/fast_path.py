@@ -1,0 +1,93 @@
+"""The one place that owns the device, threads, precision, compilation and graph capture.
+
+Agents, buffers and envs name their hot methods in `compiled_methods` and `captured_methods`. Such
+a method takes and returns fixed-shape tensors, updates its state in place, draws no random
+numbers and never waits for the device. `accelerate` swaps it for a faster equal.
+"""
+
+import os
+import shutil
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from refrl.errors import InputError
+from refrl.runner.cuda_graph import Graphed
+
+# A cold compile takes 20 to 60 s on two cores, and saves 1 to 3 ms on each update.
+UPDATES_WORTH_COMPILING = 25_000
+# The networks are small, so more threads than this only contend.
+MOST_THREADS = 8
+DEFAULT_THREADS = torch.get_num_threads()
+
+
+def resolve_device(setting: str, key: str = "device") -> torch.device:
+    if setting == "auto":
+        setting = "cuda" if torch.cuda.is_available() else "cpu"
+    if setting == "cpu":
+        return torch.device("cpu")
+    index, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
+    if not torch.cuda.is_available():
+        cause = "torch finds no GPU" if torch.version.cuda else "this torch is built without CUDA"
+        raise InputError(f"{key}={setting} is not available: {cause}. Use {key}=cpu.")
+    if index >= count:
+        raise InputError(f"{key}={setting} does not exist. Use cuda:0 to cuda:{count - 1}.")
+    return torch.device("cuda", index)
+
+
+def configure_torch(device: str, threads: int | str) -> torch.device:
+    """Set this process up for full fp32 on the device that the config names, and return it."""
+    resolved = resolve_device(device)
+    torch.set_num_threads(
+        threads if isinstance(threads, int) else min(DEFAULT_THREADS, MOST_THREADS)
+    )
+    if resolved.type == "cuda":
+        torch.cuda.set_device(resolved)
+        torch.backends.cudnn.allow_tf32 = False
+    return resolved
+
+
+def decide_compile(setting: bool | str, device: torch.device, updates: int) -> tuple[bool, str]:
+    """Whether to compile a run of so many updates, and the reason."""
+    missing = missing_compiler(device)
+    if setting is True and missing:
+        raise InputError(f"compile=true needs {missing}. Install it, or use compile=false.")
+    if isinstance(setting, bool):
+        return setting, f"compile={str(setting).lower()}"
+    if updates < UPDATES_WORTH_COMPILING:
+        return False, f"{updates:,} updates would not repay compiling"
+    if missing:
+        return False, f"compiling needs {missing}"
+    return True, "the first update takes up to a minute"
+
+
+def missing_compiler(device: torch.device) -> str | None:
+    compiler = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
+    if shutil.which(compiler) is None:
+        return f"a C++ compiler ({compiler})"
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return "Python's header files (python3-dev)"
+    if device.type == "cuda" and find_spec("triton") is None:
+        return "the triton package"
+    return None
+
+
+def accelerate(
+    parts: list[Any], compile: bool, cuda_graphs: bool, backend: Any = "inductor"
+) -> None:
+    """Replace the hot methods of `parts`, which must already be on their devices and loaded."""
+    if compile:
+        torch.compiler.reset()  # Or a sweep's earlier jobs would count as recompiles.
+        torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
+    for part in parts:
+        for name in (*part.compiled_methods, *part.captured_methods):
+            method = getattr(part, name)
+            if compile and name in part.compiled_methods:
+                method = torch.compile(method, fullgraph=True, dynamic=False, backend=backend)
+            if cuda_graphs and part.device.type == "cuda":
+                method = Graphed(method)
+            setattr(part, name, method)

@@ -1,0 +1,145 @@
+"""The run's folder: which run it holds, and its text files. It does not import torch."""
+
+import itertools
+import json
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+from omegaconf import DictConfig, OmegaConf
+
+from refrl.errors import InputError, RefrlError
+from refrl.files import replacing
+from refrl.runner.config import experiment, plain
+
+# Of config.yaml, summary.json and each row of metrics.jsonl.
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """Entering it claims the folder for this run, or refuses one that holds another."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self.config = config
+        self.path = Path(config.out).expanduser() if config.out else _new_path(config)
+        self.checkpoint = self.path / "checkpoint.pt"
+        self.policy = self.path / "policy.pt"
+        self.metrics = self.path / "metrics.jsonl"
+        self._config = self.path / "config.yaml"
+        self._summary = self.path / "summary.json"
+        self._lock = FileLock(self.path / ".lock")
+
+    def __enter__(self) -> Self:
+        self._made = [p for p in (self.path, *self.path.parents) if not p.exists()]
+        self._made += [] if self.config.out else [self.path]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Give another out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"out={self.path} cannot be used: {error}. Give another out."
+            ) from None
+        try:
+            self._check_same_experiment()
+        except RefrlError:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        if self._made and not self._config.exists():  # The run never started: leave no trace.
+            Path(self._lock.lock_file).unlink(missing_ok=True)
+            for folder in self._made:
+                if folder.is_dir() and not any(folder.iterdir()):
+                    folder.rmdir()
+
+    def finished_summary(self) -> dict[str, Any] | None:
+        """The summary, if the run has already gone as far as the config asks."""
+        if not self._summary.is_file():
+            return None
+        try:
+            summary = json.loads(self._summary.read_text(encoding="utf-8"))
+            done = summary["status"] == "finished" and summary["step"] >= self.config.steps
+        except (ValueError, KeyError, TypeError):
+            return None  # The checkpoint decides.
+        return summary if done else None
+
+    def start(self, metrics_bytes: int) -> None:
+        """Write the config, and drop the rows that were logged after the checkpoint."""
+        text = f"# refrl config, format version {FORMAT_VERSION}\n{OmegaConf.to_yaml(self.config)}"
+        with replacing(self._config) as file:
+            file.write(text.encode())
+        self.metrics.touch()
+        os.truncate(self.metrics, min(metrics_bytes, self.metrics.stat().st_size))
+
+    def append_metrics(self, row: dict[str, Any]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def sync_metrics(self) -> int:
+        """Force the rows so far to disk, and return their size in bytes."""
+        with self.metrics.open("ab") as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2)
+        with replacing(self._summary) as file:
+            file.write(f"{text}\n".encode())
+
+    def _check_same_experiment(self) -> None:
+        if not self._config.exists():
+            for file in (self.checkpoint, self.policy, self.metrics, self._summary):
+                if file.exists():
+                    raise InputError(
+                        f"{self.path} has a {file.name} but no config.yaml. Give another out."
+                    )
+            return
+        try:
+            stored = experiment(plain(OmegaConf.load(self._config)))
+        except (yaml.YAMLError, AttributeError, ValueError, OSError):
+            raise InputError(f"{self._config} is not a run's config. Give another out.") from None
+        asked = experiment(plain(self.config))
+        differences = [
+            f"  {key}: {stored.get(key, 'not set')} there, {asked.get(key, 'not set')} here"
+            for key in asked | stored
+            if stored.get(key, ...) != asked.get(key, ...)
+        ]
+        if differences:
+            more = [f"  and {len(differences) - 8} more"] if len(differences) > 8 else []
+            heading = f"{self.path} holds a different experiment. Give another out, or match it:"
+            raise InputError("\n".join([heading, *differences[:8], *more]))
+        if self.policy.exists() and not self.checkpoint.exists() and not self.finished_summary():
+            raise InputError(
+                f"{self.checkpoint} is missing, so the run cannot continue. Restore it, or give "
+                "another out."
+            )
+
+
+def run_name(config: DictConfig) -> str:
+    """Such as sac-per-Pendulum-v1. It is safe as a file's name."""
+    name = f"{config.agent.name}-{config.buffer.name}-{config.env.id.rpartition(':')[2]}"
+    return name.replace("/", "-")
+
+
+def _new_path(config: DictConfig) -> Path:
+    """Made at once, so that runs which start in the same second never share one."""
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{run_name(config)}-seed{config.seed}"
+    for suffix in itertools.chain([""], (f"_{n}" for n in itertools.count(2))):
+        path = Path("outputs", stem + suffix)
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"{path} cannot be made: {error}. Give out=FOLDER.") from None
+    return path

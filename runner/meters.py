@@ -1,0 +1,62 @@
+"""Means of metrics over a logging interval."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refrl.errors import NonFiniteError
+
+
+class Means:
+    """Sums are taken in the order of arrival, so no result depends on when it is read."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, tuple[float, int]] = {}
+
+    def add(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            total, count = self._totals.get(name, (0.0, 0))
+            self._totals[name] = total + value, count + 1
+
+    def take(self) -> dict[str, float]:
+        """The means since the last call."""
+        totals, self._totals = self._totals, {}
+        return {name: total / count for name, (total, count) in totals.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"totals": dict(self._totals)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._totals = dict(state["totals"])
+
+
+class UpdateMeter(Means):
+    """Leaves each update's metrics on the device until `drain` reads them all at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._queue: list[tuple[int, dict[str, Tensor]]] = []
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    def record(self, metrics: dict[str, Tensor], step: int) -> None:
+        self._queue.append((step, metrics))
+
+    def drain(self) -> None:
+        """Add the queued metrics to the means. Raises on a NaN or infinity."""
+        queue, self._queue = self._queue, []
+        tensors = [value for _, metrics in queue for value in metrics.values()]
+        values = iter(torch.stack(tensors).tolist() if tensors else [])
+        for step, metrics in queue:
+            row = {name: next(values) for name in metrics}
+            if bad := sorted(name for name, value in row.items() if not math.isfinite(value)):
+                raise NonFiniteError(
+                    f"The loss diverged at step {step}: {', '.join(bad)} became NaN or infinite. "
+                    "Try a lower agent.lr, or smaller rewards and observations."
+                )
+            self.add(row)

@@ -1,0 +1,46 @@
+"""Trains an agent. `python train.py --help` shows what to type."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from refrl.runner.cli import continue_command, run_command
+from refrl.runner.config import checked
+from refrl.runner.console import forget_warnings, say
+from refrl.runner.folder import RunFolder
+from refrl.runner.interrupts import Interrupts
+
+
+def train(composed: DictConfig) -> float | None:
+    """Carry out one run, or continue it, and return its last evaluation return."""
+    forget_warnings()
+    config = checked(composed)
+    with RunFolder(config) as folder, ExitStack() as resources:
+        if summary := folder.finished_summary():
+            say(f"{folder.path} is already finished, at step {summary['step']:,}.")
+            return summary["eval_return"]
+
+        # These import torch, which takes seconds that a mistake in the config need not wait for.
+        from refrl.buffers.experience import save_experience
+        from refrl.runner.assembly import assemble
+
+        loop = assemble(config, folder, resources)
+        with Interrupts() as interrupts, loop.record.recording():
+            loop.run(interrupts)
+            if config.buffer.get("save") and loop.step >= config.steps:
+                save_experience(loop.buffer, Path(config.buffer.save).expanduser(), config.env.id)
+
+    if interrupts.received:
+        say(f"To continue: {continue_command(folder.path)}")
+        sys.exit(128 + interrupts.received)
+    return loop.record.eval_return
+
+
+def main() -> None:
+    run_command(train)
+
+
+if __name__ == "__main__":
+    main()
