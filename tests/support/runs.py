@@ -1,0 +1,67 @@
+"""Real training runs for tests: in this process, or as the command that a user types."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import hydra
+import torch
+
+from refrl.runner.cli import CONFIG_FOLDER, prepare_hydra
+from refrl.train import train as train_on
+
+ROOT = CONFIG_FOLDER.parent
+DEFAULTS = ["wandb.mode=disabled", "device=cpu", "threads=1"]
+# Overrides for a run of about a second, by agent.
+_SHORT = ["steps=200", "log.every=50", "eval.every=100", "eval.episodes=2", "agent.hidden=[16]"]
+_SHORT += ["env.max_episode_steps=15", "agent.batch_size=16", "tuned=null"]
+TINY = {
+    "sac": ["agent=sac", *_SHORT, "agent.warmup_steps=60"],
+    "td3": ["agent=td3", *_SHORT, "agent.warmup_steps=60"],
+    "ppo": ["agent=ppo", *_SHORT, "buffer.length=20", "agent.epochs=2"],
+}
+
+
+def compose(*overrides):
+    """The config of these overrides, not yet checked. Of two for one key, the later counts."""
+    overrides = _last_of_each([*DEFAULTS, *overrides])
+    prepare_hydra(overrides)
+    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        return hydra.compose("config", overrides)
+
+
+def train(out, *overrides):
+    """Returns the last evaluation return."""
+    config = compose(*overrides)
+    config.out = str(out)
+    return train_on(config)
+
+
+def command_line(*arguments):
+    flags = [a for a in arguments if a.startswith("-")]
+    overrides = _last_of_each([*DEFAULTS, *(a for a in arguments if a not in flags)])
+    return [sys.executable, str(ROOT / "train.py"), *flags, *overrides]
+
+
+def command(*arguments, cwd, **options):
+    line = command_line(*arguments)
+    return subprocess.run(line, cwd=cwd, capture_output=True, text=True, check=False, **options)
+
+
+def rows(out, *, without=("time/",)):
+    """The rows of metrics.jsonl, less the values that depend on the clock."""
+    lines = Path(out, "metrics.jsonl").read_text().splitlines()
+    return [{k: v for k, v in json.loads(x).items() if not k.startswith(without)} for x in lines]
+
+
+def summary(out):
+    return json.loads(Path(out, "summary.json").read_text())
+
+
+def checkpoint(out):
+    return torch.load(Path(out, "checkpoint.pt"), weights_only=True, map_location="cpu")
+
+
+def _last_of_each(overrides):
+    return list({override.partition("=")[0]: override for override in overrides}.values())
