@@ -5,7 +5,8 @@ defaults:
   - agent: sac
   - collector: local
   - optional tuned: ${agent}/${env}
-  - preset: null
+  - preset: default
+  - optional hardware: ${preset}/${agent}
   - override hydra/help: refrl
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

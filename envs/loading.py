@@ -17,16 +17,11 @@ from refrl.errors import InputError, did_you_mean
 _PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
 
 
-def search_current_folder() -> None:
-    """Make imports look in the current folder first, as they do under `python -m`."""
-    sys.path[:] = dict.fromkeys([str(Path.cwd().resolve()), *sys.path])
-    importlib.invalidate_caches()
-
-
 def import_module(name: str, key: str) -> ModuleType:
     """Import from the current folder or else the usual path. `key` is the config key to blame."""
-    search_current_folder()
     here = Path.cwd().resolve()
+    sys.path[:] = dict.fromkeys([str(here), *sys.path])
+    importlib.invalidate_caches()
     path = sys.path.copy()
     # A checkout on the path would hide the user's own `envs` or `agents` package behind ours.
     target = here.joinpath(*name.split("."))

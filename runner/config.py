@@ -7,7 +7,7 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from refrl.envs.names import check_id
@@ -55,7 +55,7 @@ def checked(composed: DictConfig) -> DictConfig:
     return config
 
 
-def plain(config: DictConfig) -> Any:
+def plain(config: Container) -> Any:
     return OmegaConf.to_container(config)
 
 

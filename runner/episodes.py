@@ -48,7 +48,7 @@ class EpisodeTracker:
         reward, terminated, truncated, *rest = columns
         info, sums = rest[: len(self.info_keys)], rest[len(self.info_keys) :]
 
-        bad_obs = ~np.isfinite(sums).all(0)
+        bad_obs = ~np.isfinite(np.sum(sums, 0))
         for time, env in np.argwhere(bad_obs | ~np.isfinite(reward))[:1]:
             source = "observation" if bad_obs[time, env] else "reward"
             raise NonFiniteError(
@@ -62,7 +62,7 @@ class EpisodeTracker:
             self.running[:, 1] += self.action_repeat
             for column, values in enumerate(info, 2):
                 np.copyto(self.running[:, column], values[time], where=~np.isnan(values[time]))
-            episodes += [(env, self.close(env)) for env in ends.nonzero()[0]]
+            episodes += [(env, self.close(env)) for env in ends.nonzero()[0].tolist()]
         return episodes
 
     def close(self, env: int) -> Episode:

@@ -69,8 +69,8 @@ class Evaluator:
     def _cut(self, tracker: EpisodeTracker) -> list[tuple[int, Episode]]:
         if self.env.max_episode_steps is not None:
             return []
-        endless = (tracker.running[:, 1] >= self.max_steps).nonzero()[0]
-        if len(endless):
+        endless = (tracker.running[:, 1] >= self.max_steps).nonzero()[0].tolist()
+        if endless:
             warn(
                 f"An evaluation episode was cut at eval.max_steps={self.max_steps}, as the env has "
                 "no time limit. Set one with env.max_episode_steps."

@@ -13,6 +13,7 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from refrl.envs.batched.select import find_obstacle, make_batched
+from refrl.envs.build import without_mujoco_deprecations
 from refrl.envs.task import Task
 from refrl.runner.fast_path import accelerate, missing_compiler
 
@@ -85,7 +86,8 @@ def _gymnasium_stepper(env_id: str, num_envs: int, native: bool, envs: ExitStack
         env = gym.make_vec(env_id, num_envs, "vector_entry_point")
     else:  # Resetting within the step, it counts only real transitions, as ours do.
         options = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        env = gym.make_vec(env_id, num_envs, "sync", options, disable_env_checker=True)
+        with without_mujoco_deprecations():
+            env = gym.make_vec(env_id, num_envs, "sync", options, disable_env_checker=True)
     envs.callback(env.close)
     env.reset(seed=0)
     actions = cycle(_random_actions(env.single_action_space, num_envs))

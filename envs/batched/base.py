@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl.envs.base import Step, TensorEnv
+from refrl.envs.build import without_mujoco_deprecations
 from refrl.envs.observations import ObservationCodec
 from refrl.envs.task import Task
 from refrl.errors import InputError
@@ -38,7 +39,8 @@ class BatchedEnv(TensorEnv):
         self.device = torch.device(device)
         self._task = task
         # Gymnasium's own env supplies the spaces and, for MuJoCo, the model.
-        self._original: Any = gym.make(task.id, **task.kwargs).unwrapped
+        with without_mujoco_deprecations():
+            self._original: Any = gym.make(task.id, **task.kwargs).unwrapped
         self._time_limit = task.max_episode_steps or gym.spec(task.id).max_episode_steps or 0
         self.max_episode_steps = self._time_limit
 

@@ -1,0 +1,2 @@
+# @package _global_
+# No settings for a kind of hardware.
