@@ -41,7 +41,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
     say(f"Env: {config.env.id} × {env.num_envs}, on the {env.backend} back end")
     if tuned := tuned_file():
-        say(f"Tuned settings: {tuned} (tuned=null leaves them out)")
+        say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
     # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
     record.choices["loaded_rows"] = loaded = (
         chosen["loaded_rows"] if saved else rows_to_load(config)

@@ -15,14 +15,13 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from refrl.envs.names import known_ids
+from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
-from refrl.runner.config import unknown_key
+from refrl.runner.config import in_sweep, unknown_key
 
 CONFIG_FOLDER = Path(__file__).resolve().parents[1] / "configs"
 
@@ -40,7 +39,7 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
         try:
             return task(config)
         except RefrlError as error:
-            if HydraConfig.get().mode == RunMode.MULTIRUN:
+            if in_sweep():
                 raise  # Hydra goes on to the other jobs, and then raises it again.
             sys.exit(f"Error: {error}")
 
@@ -48,7 +47,7 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(job)()
     except RefrlError as error:
         sys.exit(f"Error: {error}")
-    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         if started:  # It then comes from the user's own code, which keeps its traceback.
             raise
         sys.exit(f"Error: {explain(error)}")
@@ -64,20 +63,16 @@ def prepare_hydra(overrides: list[str]) -> None:
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(f"refrl.{name}", resolver, replace=True)
-    # Ids that were asked for are registered too, so that the config's check can explain them.
-    asked = [o.removeprefix("env=") for o in overrides if o.startswith("env=")]
-    for name in {
-        *known_ids(),
-        *(name.strip("'\" ") for names in asked for name in names.split(",")),
-    }:
+    # Hydra slows down with each choice, so of DeepMind Control's many only the named ones count.
+    named = set(re.split(r"[=,'\" ]", " ".join(overrides)))
+    for name in (name for name in known_ids() if name in named or name not in DMC_TASKS):
         group, _, option = f"env/{name}".rpartition("/")
         ConfigStore.instance().store(option, {"name": name}, group, package="env")
 
 
 def continue_command(folder: Path) -> str:
     """The command line that was typed, with the `out` that makes it continue this run."""
-    hydra_config = HydraConfig.get()
-    out = hydra_config.sweep.dir if hydra_config.mode == RunMode.MULTIRUN else str(folder)
+    out = HydraConfig.get().sweep.dir if in_sweep() else str(folder)
     quoted = (
         out if re.fullmatch(r"[\w./-]+", out, re.ASCII) else json.dumps(out, ensure_ascii=False)
     )
@@ -92,10 +87,17 @@ def continue_command(folder: Path) -> str:
 def explain(error: Exception) -> str:
     """Hydra's complaint, in terms of what the user typed."""
     text = str(error)
-    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        if (name := error.missing_cfg_file.removeprefix("env/")) != error.missing_cfg_file:
+            try:
+                check_id(name)
+            except InputError as unknown:
+                return str(unknown)
+            return f"Write env=custom env.id={name}"
         group, _, choice = error.missing_cfg_file.rpartition("/")
-        hint = did_you_mean(choice, error.options)
-        return f"{group}={choice} is unknown.{hint} The choices are {', '.join(error.options)}."
+        if error.options:
+            hint = did_you_mean(choice, error.options)
+            return f"{group}={choice} is unknown.{hint} The choices are {', '.join(error.options)}."
     if override := re.match(r"Could not override '([^']+)'", text):
         if override[1].startswith("env.kwargs."):
             return f"Write a new argument of the env with a plus: +{override[1]}=VALUE"

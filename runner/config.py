@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -25,34 +26,34 @@ INCIDENTAL = (
 
 def checked(composed: DictConfig) -> DictConfig:
     """A resolved, read-only copy in which every value has its proper type."""
+    # What was written out is checked first, as a mistake there spoils what is computed from it.
+    _apply_rules({k: v for k, v in flatten(plain(composed)).items() if "${" not in str(v)})
     try:
-        values = flatten(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+        resolved = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
-    for key, value in values.items():
-        if (rule := RULES.get(key)) is None:
-            if not key.startswith(OPEN_SECTIONS):
-                raise InputError(unknown_key(key))
-        elif rule.accepts(value):
-            values[key] = rule.convert(value)
-        else:
-            typed = value if isinstance(value, str) else json.dumps(value, default=str)
-            raise InputError(f"{key}={typed} is not valid. It must be {rule.wanted}.")
+    values = _apply_rules(flatten(resolved))
     required = ["agent.name", "agent._target_", "agent._buffers_", "buffer.name", "buffer._target_"]
     for key in [*required, *(key for key in RULES if not key.startswith(OPEN_SECTIONS))]:
         if key not in values:
             raise InputError(f"The config has no {key}. Add it, as in refrl's own config files.")
-    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+    if in_sweep():
         values["out"] = HydraConfig.get().runtime.output_dir
 
-    config = OmegaConf.create()
+    tree: dict[str, Any] = {}
     for key, value in values.items():
-        OmegaConf.update(config, key, value)
+        *sections, name = key.split(".")
+        reduce(lambda parent, section: parent.setdefault(section, {}), sections, tree)[name] = value
+    config = OmegaConf.create(tree)
     _check_env(config)
     _check_buffer(config)
     OmegaConf.set_struct(config, True)
     OmegaConf.set_readonly(config, True)
     return config
+
+
+def in_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
 def plain(config: Container) -> Any:
@@ -88,9 +89,22 @@ def tuned_file() -> Path | None:
     if not HydraConfig.initialized():
         return None
     runtime = HydraConfig.get().runtime
-    name = f"tuned/{runtime.choices.get('tuned')}.yaml"
-    files = [Path(s.path, name) for s in runtime.config_sources if s.schema == "file"]
-    return next((file for file in files if file.is_file()), None)
+    choice = runtime.choices.get("tuned")
+    folders = [Path(s.path, "tuned") for s in runtime.config_sources if s.schema == "file"]
+    found = [file for folder in folders if (file := folder / f"{choice}.yaml").is_file()]
+    if not found and choice not in (None, "none", "{agent}/{env}".format(**runtime.choices)):
+        raise InputError(f"There is no tuned/{choice}.yaml. Write tuned=AGENT/ENV, or tuned=none.")
+    return found[0] if found else None
+
+
+def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
+    for key, value in values.items():
+        if key not in RULES and not key.startswith(OPEN_SECTIONS):
+            raise InputError(unknown_key(key))
+        if key in RULES and not RULES[key].accepts(value):
+            typed = value if isinstance(value, str) else json.dumps(value, default=str)
+            raise InputError(f"{key}={typed} is not valid. It must be {RULES[key].wanted}.")
+    return {key: RULES[key].convert(v) if key in RULES else v for key, v in values.items()}
 
 
 def _check_env(config: DictConfig) -> None:

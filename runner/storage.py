@@ -78,7 +78,8 @@ def place(needed: int, setting: str, learner: torch.device) -> torch.device:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    return min([psutil.virtual_memory().available, *_cgroup_room()])
+    group = _own_cgroup()
+    return min([psutil.virtual_memory().available, *(cgroup_room(group) if group else [])])
 
 
 def size_text(size: float) -> str:
@@ -107,12 +108,15 @@ def rows_to_load(config: DictConfig) -> int:
     return rows
 
 
-def _cgroup_room(root: Path = Path("/sys/fs/cgroup")) -> list[int]:
-    """What each memory limit of a container or a cluster job leaves, under Linux's cgroup v2."""
+def _own_cgroup() -> Path | None:
     try:
-        own = root / Path("/proc/self/cgroup").read_text().split("0::/")[1].strip()
+        return Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().split("0::/")[1].strip())
     except (OSError, IndexError):
-        return []
+        return None
+
+
+def cgroup_room(own: Path) -> list[int]:
+    """What each memory limit of a container or a cluster job leaves, under Linux's cgroup v2."""
     room = []
     for group in (own, *own.parents):
         limit = group / "memory.max"

@@ -70,7 +70,7 @@ def time_sb3(name: str, device: str, windows: int) -> Timing:
 def _train_arguments(work: Work, device: str, windows: int) -> list[str]:
     steps = work.window * (work.untimed + windows)
     return [
-        *("-m", "refrl.train", *work.overrides, f"env={ENV}", f"device={device}", "tuned=null"),
+        *("-m", "refrl.train", *work.overrides, f"env={ENV}", f"device={device}", "tuned=none"),
         *(f"steps={steps}", f"log.every={work.window}", "wandb.mode=offline"),
         *(f"eval.every={steps}", "eval.episodes=1", f"checkpoint.every={steps}"),
     ]

@@ -15,7 +15,7 @@ ROOT = CONFIG_FOLDER.parent
 DEFAULTS = ["wandb.mode=disabled", "device=cpu", "threads=1"]
 # Overrides for a run of about a second, by agent.
 _SHORT = ["steps=200", "log.every=50", "eval.every=100", "eval.episodes=2", "agent.hidden=[16]"]
-_SHORT += ["env.max_episode_steps=15", "agent.batch_size=16", "tuned=null"]
+_SHORT += ["env.max_episode_steps=15", "agent.batch_size=16", "tuned=none"]
 TINY = {
     "sac": ["agent=sac", *_SHORT, "agent.warmup_steps=60"],
     "td3": ["agent=td3", *_SHORT, "agent.warmup_steps=60"],
