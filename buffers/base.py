@@ -1,7 +1,7 @@
 """What all buffers share: one preallocated [time, env] store of named fields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -53,7 +53,6 @@ class Buffer(ABC):
         self.storage: dict[str, Nest] = {}
         # One env's transition, all zeros. Empty until the buffer is allocated.
         self.example: dict[str, Nest] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
 
     @property
     def slots(self) -> int:
@@ -68,6 +67,7 @@ class Buffer(ABC):
     def __len__(self) -> int:
         """The number of transitions held."""
 
+    @torch.inference_mode(False)  # Or the storage could only be written in that mode.
     def allocate(self, example: Mapping[str, Nest]) -> None:
         """Allocate for transitions like `example`, which has no env axis.
 
@@ -82,12 +82,11 @@ class Buffer(ABC):
             lambda x: x.new_zeros((self.slots, *x.shape), device=self.device), self._stored(zeros)
         )
         self.example = zeros
-        self._shapes = {name: tuple(x.shape) for name, x in named_leaves(zeros).items()}
 
     def add(self, transition: Mapping[str, Nest]) -> None:
         """Append one step of every env. Each field is [env, ...]."""
         checked = self._checked(transition, (self.num_envs,))
-        self._append(map_leaves(lambda x: x[None], checked))
+        self._append(map_leaves(lambda x: x.unsqueeze(0), checked))
 
     def extend(self, block: Mapping[str, Nest]) -> None:
         """Append consecutive steps, each field [time, env, ...]. The newest are kept."""
@@ -143,9 +142,8 @@ class Buffer(ABC):
             raise InputError(f"The state is of a buffer {theirs}, not {ours}. Use from_state_dict.")
         if state["example"] and not self.example:
             self.allocate(state["example"])
-        shapes = {name: tuple(x.shape) for name, x in named_leaves(state["example"]).items()}
-        if shapes != self._shapes:
-            raise InputError(f"The state has the fields {shapes}, not {self._shapes}.")
+        if (found := layout(state["example"])) != layout(self.example):
+            raise InputError(f"The state has the fields {found}, not {layout(self.example)}.")
         map_leaves(_copy_to_start, self._tensors(), state["tensors"])
         self.random.load_state_dict(state["random"])
 
@@ -179,7 +177,7 @@ class Buffer(ABC):
         return example
 
     def _field(self, name: str, index: Tensor) -> Nest:
-        return map_leaves(lambda field: field[index], self.storage[name])
+        return map_leaves(lambda field: field.index_select(0, index), self.storage[name])
 
     def _further_fields(self, index: Tensor) -> dict[str, Nest]:
         return {n: self._field(n, index) for n in self.field_names if n not in REQUIRED_FIELDS}
@@ -200,34 +198,46 @@ class Buffer(ABC):
         if not len(self):
             raise InputError("The buffer is empty. Add transitions first.")
 
-    def _checked(self, fields: Mapping[str, Nest], batch_shape: Sequence[int]) -> dict[str, Nest]:
-        """`fields` as tensors on our device. Nothing is broadcast or rounded to fit."""
-        tensors = map_leaves(_as_tensor, dict(fields))
-        named = named_leaves(tensors)
-        for name, value in named.items():
-            if value.shape[: len(batch_shape)] != batch_shape:
-                raise InputError(
-                    f"{name} has shape {tuple(value.shape)}, which must start with "
-                    f"{tuple(batch_shape)}: `add` takes [env, ...], `extend` [time, env, ...]."
-                )
+    def _checked(self, fields: Mapping[str, Nest], batch: tuple[int, ...]) -> dict[str, Nest]:
+        """`fields` as tensors on our device, whose shapes start with `batch`."""
         if not self.example:
-            self.allocate(map_leaves(lambda x: x.new_zeros(x.shape[len(batch_shape) :]), tensors))
-        shapes = {name: value.shape[len(batch_shape) :] for name, value in named.items()}
-        if shapes != self._shapes:
-            found = {name: tuple(shape) for name, shape in shapes.items()}
-            raise InputError(f"The buffer stores transitions of {self._shapes}, not of {found}.")
-        return map_leaves(self._cast, tensors, self.example)
+            tensors = map_leaves(_as_tensor, dict(fields))
+            for name, value in named_leaves(tensors).items():
+                _check_shape(name, value, batch, value.shape[len(batch) :])
+            self.allocate(map_leaves(lambda x: x.new_zeros(x.shape[len(batch) :]), tensors))
+        return self._fitted("The transition", dict(fields), self.example, batch)
 
-    def _cast(self, value: Tensor, stored: Tensor) -> Tensor:
+    def _fitted(self, name: str, value: Nest, stored: Nest, batch: tuple[int, ...]) -> Nest:
+        """`value` in the form of `stored`. Nothing is broadcast or narrowed to fit."""
+        if isinstance(stored, dict):
+            if not isinstance(value, dict) or value.keys() != stored.keys():
+                found = list(value) if isinstance(value, dict) else "none"
+                raise InputError(f"{name} must have the keys {list(stored)}. It has {found}.")
+            return {key: self._fitted(key, value[key], stored[key], batch) for key in stored}
+        value = _as_tensor(value)
+        _check_shape(name, value, batch, stored.shape)
         if value.dtype == stored.dtype and value.device == self.device:
             return value
-        widened = torch.promote_types(value.dtype, stored.dtype)
-        if widened != stored.dtype and stored.dtype != torch.bool:
+        is_flag = name in ("terminated", "truncated")
+        if not is_flag and torch.promote_types(value.dtype, stored.dtype) != stored.dtype:
             raise InputError(
-                f"A field stored as {stored.dtype} was given {value.dtype}, which it cannot hold. "
+                f"{name} is stored as {stored.dtype}, which cannot hold {value.dtype}. "
                 "Keep each field's dtype the same from the first transition on."
             )
         return value.to(self.device, stored.dtype)
+
+
+def layout(fields: dict[str, Nest], axis: int = 0) -> dict[str, Any]:
+    """The shape from `axis` on, and the dtype, of each leaf."""
+    return {name: (tuple(x.shape[axis:]), x.dtype) for name, x in named_leaves(fields).items()}
+
+
+def _check_shape(name: str, value: Tensor, batch: tuple[int, ...], shape: torch.Size) -> None:
+    if value.shape != (*batch, *shape):
+        raise InputError(
+            f"{name} has shape {tuple(value.shape)}, not {(*batch, *shape)}. "
+            "`add` takes [env, ...] and `extend` [time, env, ...]."
+        )
 
 
 def _as_tensor(value: Any) -> Tensor:

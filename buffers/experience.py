@@ -7,14 +7,14 @@ first, each closed by an unfilled row with its last observation. Priorities are 
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from refrl.buffers.base import layout
 from refrl.buffers.replay import ReplayBuffer
 from refrl.errors import InputError
 from refrl.files import FileFormat
-from refrl.nested import Nest, map_leaves, named_leaves
+from refrl.nested import Nest, map_leaves
 
 EXPERIENCE = FileFormat("refrl experience", 1)
 
@@ -47,14 +47,17 @@ def load_experience(buffer: ReplayBuffer, paths: str | Path | Sequence[str | Pat
     if len(buffer):
         raise InputError("Experience loads into an empty buffer. Pass all the files at once.")
     paths = [paths] if isinstance(paths, str | Path) else paths
+    if not paths:
+        raise InputError("Give at least one experience file to load.")
     files = [EXPERIENCE.load(path)["rows"] for path in paths]
     if not buffer.example:
         buffer.allocate(_example(files[0]["fields"], buffer.history))
     for path, file in zip(paths, files, strict=True):
-        if _layout(file["fields"]) != _layout(buffer.storage):
+        found, stored = layout(file["fields"], 1), layout(buffer.storage, 1)
+        if found != stored:
             raise InputError(
-                f"{path} holds {_layout(file['fields'])}, but this buffer stores "
-                f"{_layout(buffer.storage)}. Load experience of the same task and kind of agent."
+                f"{path} holds {found}, but this buffer stores {stored}. "
+                "Load experience of the same task and kind of agent."
             )
     rows = files[0] if len(files) == 1 else map_leaves(lambda *parts: torch.cat(parts), *files)
 
@@ -80,10 +83,6 @@ def describe_experience(path: str | Path) -> tuple[int, str | None]:
 
 def _rows_of(buffer: ReplayBuffer) -> dict[str, Nest]:
     return {"fields": buffer.storage, "filled": buffer.filled, "first": buffer.first}
-
-
-def _layout(fields: dict[str, Nest]) -> dict[str, Any]:
-    return {name: (tuple(x.shape[1:]), x.dtype) for name, x in named_leaves(fields).items()}
 
 
 def _example(fields: dict[str, Nest], history: int) -> dict[str, Nest]:

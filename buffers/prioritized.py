@@ -46,6 +46,7 @@ class PrioritizedBuffer(ReplayBuffer):
             raise InputError("sort_every and max_priority must be positive.")
         self.alpha = alpha
         self.initial_beta = beta
+        self.min_priority = EPSILON
         self.max_priority = max_priority
         self.rank_based = rank_based
         self.sort_every = sort_every
@@ -60,7 +61,8 @@ class PrioritizedBuffer(ReplayBuffer):
         """Set the priorities at `index`. A NaN or infinity is not stored, and fails `check`."""
         if td_error.shape != index.shape:
             raise InputError(f"Give one TD error per index, not {tuple(td_error.shape)}.")
-        self._set_priorities(index.to(self.device), td_error.detach().to(self.device).float())
+        td_error = td_error.detach().to(self.device, torch.float32)
+        self._set_priorities(index.to(self.device), td_error)
         self.priority_updates += 1
         if self.rank_based and (self.priority_updates - 1) % self.sort_every == 0:
             self._sort()
@@ -86,41 +88,37 @@ class PrioritizedBuffer(ReplayBuffer):
         super().load_state_dict(state)
         self.priority_updates = state["priority_updates"]
 
-    def refresh(self, index: Tensor, rewritten: Tensor | None = None) -> None:
+    def refresh(self, index: Tensor) -> None:
         startable = self._startable(index)
-        kept = self.tree.leaves[index] * (
-            startable if rewritten is None else startable & ~rewritten
-        )
+        kept = self.tree.leaves.take(index) * startable
+        new = startable & kept.logical_not()
+        if self.rank_based:
+            old = self.priority.take(index).masked_fill_(~startable, 0)
+            self.priority[index] = old.masked_fill_(new, torch.inf)
+            return self.tree.set(index, kept.masked_fill_(new, 1))
         # Overwritten priorities go first, or a large one would be handed on for ever.
         self.tree.set(index, kept)
         largest = self.tree.largest()
-        new = startable & (kept == 0)
-        if self.rank_based:
-            old = torch.where(kept > 0, self.priority[index], 0)
-            self.priority[index] = torch.where(new, torch.inf, old)
-            new_mass = torch.ones_like(largest)
-        else:
-            initial = self._mass(self._priority(torch.ones_like(largest)))
-            new_mass = torch.where(largest > 0, largest, initial)
-        self.tree.set(index, torch.where(new, new_mass, kept))
-
-    def _priority(self, td_error: Tensor) -> Tensor:
-        return td_error.abs().clamp(EPSILON, self.max_priority)
+        initial = min(max(1, self.min_priority), self.max_priority or torch.inf) ** self.alpha
+        largest.masked_fill_(largest.logical_not(), initial)
+        self.tree.set(index, torch.where(new, largest, kept))
 
     def _mass(self, priority: Tensor) -> Tensor:
         if self.rank_based:
             return (1.0 + torch.searchsorted(self.sorted, -priority)) ** -self.alpha
         return priority**self.alpha
 
+    @torch.inference_mode()
     def _set_priorities(self, index: Tensor, td_error: Tensor) -> None:
-        finite = td_error.isfinite()
+        size = td_error.abs()
+        finite = size < torch.inf
         self.saw_non_finite |= ~finite.all()
-        mass = self.tree.leaves[index]
+        mass = self.tree.leaves.take(index)
         # A row may have been overwritten since it was sampled, and no longer start a window.
-        accepted = finite & (mass > 0)
-        priority = self._priority(td_error)
+        accepted = finite.logical_and(mass)
+        priority = size.clamp(self.min_priority, self.max_priority)
         if self.rank_based:
-            stored = torch.where(accepted, priority, self.priority[index])
+            stored = torch.where(accepted, priority, self.priority.take(index))
             self.priority.scatter_reduce_(0, index, stored, "amax", include_self=False)
         self.tree.set(index, torch.where(accepted, self._mass(priority), mass))
 
@@ -131,12 +129,12 @@ class PrioritizedBuffer(ReplayBuffer):
 
     def _draw(self, uniform: Tensor, gamma: float) -> Batch:
         """One draw from each of as many equal parts of the total mass as there are samples."""
-        strata = torch.arange(len(uniform), device=self.device)
+        strata = torch.arange(len(uniform), dtype=uniform.dtype, device=self.device)
         return super()._draw((strata + uniform) / len(uniform), gamma)
 
     def _weight(self, index: Tensor) -> Tensor:
         """(N · P)^−β, divided by the batch's largest."""
-        mass = self.tree.leaves[index]
+        mass = self.tree.leaves.take(index)
         return (mass.amin() / mass) ** self.beta
 
     def _arguments(self) -> dict[str, Any]:
@@ -193,14 +191,11 @@ class LapBuffer(PrioritizedBuffer):
                 f"buffer.min_priority={min_priority} must be positive and no larger than "
                 f"buffer.max_priority={max_priority}."
             )
-        self.huber_threshold = min_priority
+        self.min_priority = self.huber_threshold = min_priority
 
     def set_progress(self, fraction: float) -> None:
         """β stays 0."""
 
-    def _priority(self, td_error: Tensor) -> Tensor:
-        return td_error.abs().clamp(self.huber_threshold, self.max_priority)
-
     def _arguments(self) -> dict[str, Any]:
-        arguments = super()._arguments() | {"min_priority": self.huber_threshold}
+        arguments = super()._arguments() | {"min_priority": self.min_priority}
         return {k: v for k, v in arguments.items() if k not in ("beta", "rank_based", "sort_every")}

@@ -74,8 +74,8 @@ class ReplayBuffer(Buffer):
         """Append consecutive steps, each field [time, env, ...], to all envs or only to `envs`."""
         if envs is None:
             return super().extend(block)
-        if len(set(envs) & set(range(self.num_envs))) != len(envs):
-            raise InputError(f"envs={envs} must be distinct, from 0 to {self.num_envs - 1}.")
+        if not len(envs) or len(set(envs) & set(range(self.num_envs))) != len(envs):
+            raise InputError(f"envs={envs} must list distinct envs, from 0 to {self.num_envs - 1}.")
         checked = self._checked(block, (len(block.get("reward", ())), len(envs)))
         self._append(checked, self.all_envs[list(envs)])
 
@@ -89,6 +89,7 @@ class ReplayBuffer(Buffer):
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         if not self.ready:
             raise InputError(f"The buffer holds no window of {self.n_step} steps yet. Add more.")
+        gamma = float(gamma)
         if replace:
             return self._draw(self.random.uniform((batch_size,), self.device, torch.float64), gamma)
         # The exponential race of Efraimidis and Spirakis (2006). It visits every row.
@@ -109,21 +110,18 @@ class ReplayBuffer(Buffer):
 
     def offset(self, index: Tensor, steps: Tensor | int) -> Tensor:
         """The index that lies `steps` rows later in the same column."""
-        return (index + steps * self.num_envs) % self.slots
+        return index.add(steps, alpha=self.num_envs).remainder_(self.slots)
 
     def span(self, index: Tensor, start: int, stop: int) -> Tensor:
         """The indices from `start` to `stop` − 1 rows after each `index`, as [row, index]."""
-        return self.offset(index, torch.arange(start, stop, device=self.device)[:, None])
+        return self.offset(index, torch.arange(start, stop, device=self.device).unsqueeze(1))
 
     def is_open(self, index: Tensor) -> Tensor:
         """Whether the row holds a transition after which its episode goes on."""
-        return self.filled[index] & ~self._ends(index)
+        return self.filled.take(index) & ~self._ends(index)
 
-    def refresh(self, index: Tensor, rewritten: Tensor | None = None) -> None:
-        """Give mass to those rows that can start a window, and take it from the rest.
-
-        `rewritten` marks the rows whose old contents are gone.
-        """
+    def refresh(self, index: Tensor) -> None:
+        """Give mass to those rows that can start a window, and take it from the rest."""
         self.tree.set(index, self._startable(index).float())
 
     def _append(self, block: dict[str, Nest], envs: Tensor | None = None) -> None:
@@ -136,66 +134,71 @@ class ReplayBuffer(Buffer):
         for start in range(max(0, steps - self.rows), steps, most):
             self._write(map_leaves(lambda x, t=start: x[t : t + most], block), envs)
 
+    @torch.inference_mode()  # Spares each op the bookkeeping of autograd.
     def _write(self, block: dict[str, Nest], envs: Tensor) -> None:
-        fields = dict(block)
-        obs, next_obs = self._frame(fields.pop("obs"), 2), self._frame(fields.pop("next_obs"), 2)
-        head = self.head[envs]
-        newest = self.offset(head, -1)
+        fields = block | {"obs": self._frame(block["obs"], 2)}
+        next_obs = self._frame(fields.pop("next_obs"), 2)
+        steps = len(fields["reward"])
+        head = self.head.take(envs)
 
-        # Which steps start an episode? One that does so unannounced truncates its predecessor.
-        ends = fields["terminated"] | fields["truncated"]
-        follows_open = torch.cat([self.is_open(newest)[None], ~ends[:-1]])
-        expected = map_leaves(
-            lambda stored, new: torch.cat([stored[head % self.slots][None], new[:-1]]),
-            self.storage["obs"],
-            next_obs,
-        )
-        first = ~follows_open
-        for one, other in zip(leaves(obs), leaves(expected), strict=True):
-            first = first | (one != other).reshape(*ends.shape, -1).any(2)
-        cuts = first & follows_open
-        self.storage["truncated"][newest] |= cuts[0]
-        cut_after = torch.cat([cuts[1:], torch.zeros_like(cuts[:1])])
-        fields["truncated"] = fields["truncated"] | cut_after
+        # What came before each step? For the first, the ring tells. For the rest, the block.
+        before = self.offset(head.unsqueeze(0), 0)
+        was_open = self.is_open(self.offset(before, -1))
+        expected = map_leaves(lambda frames: frames[before], self.storage["obs"])
+        if steps > 1:
+            was_open = torch.cat([was_open, ~(fields["terminated"] | fields["truncated"])[:-1]])
+            expected = map_leaves(lambda old, new: torch.cat([old, new[:-1]]), expected, next_obs)
+        first = ~was_open
+        for one, other in zip(leaves(fields["obs"]), leaves(expected), strict=True):
+            first |= (one != other).reshape(*first.shape, -1).any(2)
 
         # An episode's first step skips the row that holds the previous one's last observation.
-        advance = (1 + first).cumsum(0)
-        index, after = self.offset(head, advance - 1), self.offset(head, advance)
+        heads = head.add((first + 1).cumsum(0), alpha=self.num_envs)
+        index, after = self.offset(heads, -1), self.offset(heads, 0)
+        self.head.index_copy_(0, envs, heads[-1])
         _put(self.storage["obs"], after, next_obs)
-        self.filled.index_fill_(0, after.flatten(), False)
-        self.first.index_fill_(0, after.flatten(), False)
-        _put(self.storage, index, fields | {"obs": obs})
-        self.filled.index_fill_(0, index.flatten(), True)
-        self.first[index] = first
-        self.head[envs] = head + advance[-1] * self.num_envs
+        _put(self.storage, index, fields)
+        starts, closes = index.view(-1), after.view(-1)
+        self.filled.index_fill_(0, closes, False).index_fill_(0, starts, True)
+        self.first.index_fill_(0, closes, False).index_put_((index,), first)
+        self.tree.leaves.index_fill_(0, starts, 0)  # New rows do not inherit the old ones' mass.
+
+        # An episode that starts unannounced truncates its predecessor.
+        truncated, previous = self.storage["truncated"], self.offset(index, -2)
+        truncated.index_put_((previous,), truncated.take(previous) | (first & was_open))
 
         # Earlier rows may have completed their windows, and the oldest ones lost their history.
-        steps = torch.arange(1 - self.n_step, 2 * len(ends) + self.history, device=self.device)
-        rewritten = (steps[:, None] >= 0) & (steps[:, None] <= advance[-1])
-        self.refresh(self.offset(head, steps[:, None]).flatten(), rewritten.flatten())
+        self.refresh(self.span(head, 1 - self.n_step, 2 * steps + self.history).view(-1))
 
     def _startable(self, index: Tensor) -> Tensor:
         """Whether each row holds a transition, and the whole window after it is in the ring."""
         startable = self._held(index)
         if self.n_step > 1:
             window = self.span(index, 0, self.n_step)
-            startable &= (self.filled[window] | ~reached(self._ends(window))).all(0)
+            startable &= (self.filled.take(window) | ~reached(self._ends(window))).all(0)
         return startable
 
     def _held(self, index: Tensor) -> Tensor:
         """Whether each row holds a transition, none of whose history has been overwritten."""
         if self.history == 1:
-            return self.filled[index]
+            return self.filled.take(index)
         past = self.span(index, 1 - self.history, 1).flip(0)
-        return (self.filled[past] | ~reached(self.first[past])).all(0)
+        return (self.filled.take(past) | ~reached(self.first.take(past))).all(0)
 
     def _draw(self, uniform: Tensor, gamma: float) -> Batch:
         return self._gather(self.tree.find(uniform), gamma)
 
     def _gather(self, index: Tensor, gamma: float) -> Batch:
-        window = self.span(index, 0, self.n_step)
-        outcomes = [self.storage[name][window] for name in ("reward", "terminated", "truncated")]
-        reward, discount, steps = n_step_return(outcomes[0], outcomes[1], outcomes[2], gamma)
+        steps: Tensor | int = 1
+        if self.n_step == 1:
+            reward = self.storage["reward"].take(index)
+            discount = gamma * ~self.storage["terminated"].take(index)
+        else:
+            window = self.span(index, 0, self.n_step)
+            reward, terminated, truncated = (
+                self.storage[name].take(window) for name in ("reward", "terminated", "truncated")
+            )
+            reward, discount, steps = n_step_return(reward, terminated, truncated, gamma)
         return Batch(
             obs=self._observation(index),
             action=self._field("action", index),
@@ -213,11 +216,13 @@ class ReplayBuffer(Buffer):
     def _observation(self, index: Tensor) -> Nest:
         if self.history == 1:
             return map_leaves(lambda frames: frames.index_select(0, index), self.storage["obs"])
-        past = self.span(index, 1 - self.history, 1).flip(0)
-        past, padding = past.flip(0).T, ~reached(self.first[past]).flip(0).T
+        past = self.span(index, 1 - self.history, 1)
+        padding = ~reached(self.first.take(past.flip(0))).flip(0).T
+        rows = past.T.flatten()
 
         def stack(frames: Tensor) -> Tensor:
-            return frames[past].masked_fill_(padding.view(past.shape + (1,) * (frames.ndim - 1)), 0)
+            stacks = frames.index_select(0, rows).unflatten(0, padding.shape)
+            return stacks.masked_fill_(padding.view(padding.shape + (1,) * (frames.ndim - 1)), 0)
 
         return map_leaves(stack, self.storage["obs"])
 
@@ -226,7 +231,7 @@ class ReplayBuffer(Buffer):
         return obs if self.history == 1 else map_leaves(lambda x: x.select(axis, -1), obs)
 
     def _ends(self, index: Tensor) -> Tensor:
-        return self.storage["terminated"][index] | self.storage["truncated"][index]
+        return self.storage["terminated"].take(index) | self.storage["truncated"].take(index)
 
     def _stored(self, example: dict[str, Nest]) -> dict[str, Nest]:
         if self.history > 1 and any(x.shape[:1] != (self.history,) for x in leaves(example["obs"])):

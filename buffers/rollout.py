@@ -1,6 +1,7 @@
 """The latest steps of every env, for on-policy learning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import setitem
 from typing import Any
 
 import torch
@@ -42,6 +43,9 @@ class RolloutBuffer(Buffer):
     def field_names(self) -> list[str]:
         return [*self.example, *self.derived_fields]
 
+    def add(self, transition: Mapping[str, Nest]) -> None:
+        self._write(self._checked(transition, (self.num_envs,)), 1)
+
     def clear(self) -> None:
         self.steps_added = 0
 
@@ -77,6 +81,13 @@ class RolloutBuffer(Buffer):
         with other rows, whose `weight` is 0 where that of the rest is 1.
         """
         self._require_data()
+        names = names or self.field_names
+        if not set(names) <= set(self.field_names) - {"index", "weight"}:
+            raise InputError(
+                f"Cannot make minibatches of {list(names)}. Name any of {self.field_names} "
+                "but `index` and `weight`, which are the minibatch's own."
+            )
+        stored = {name: self.storage[name] for name in names}
         size = len(self)
         batch_size = min(batch_size or size, size)
         position = torch.arange(-(-size // batch_size) * batch_size, device=self.device)
@@ -84,7 +95,7 @@ class RolloutBuffer(Buffer):
         for _ in range(epochs):
             order = self.random.permutation(size, self.device)[position % size]
             for index, weight in zip(order.split(batch_size), weights, strict=True):
-                fields = {name: self._field(name, index) for name in names or self.field_names}
+                fields = map_leaves(lambda field, i=index: field.index_select(0, i), stored)
                 yield fields | {"index": index, "weight": weight}
 
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
@@ -100,7 +111,7 @@ class RolloutBuffer(Buffer):
             action=self._field("action", index),
             reward=self._field("reward", index),
             next_obs=self._field("next_obs", index),
-            discount=gamma * ~self._field("terminated", index),
+            discount=float(gamma) * ~self._field("terminated", index),
             weight=torch.ones(batch_size, device=self.device),
             index=index,
             fields=self._further_fields(index),
@@ -116,16 +127,19 @@ class RolloutBuffer(Buffer):
     def _append(self, block: dict[str, Nest]) -> None:
         steps = len(block["reward"])
         done = max(0, steps - self.rows)
+        self.steps_added += done
         while done < steps:  # Twice at most: up to the ring's end, and on from its start.
-            row = (self.steps_added + done) % self.rows
-            count = min(steps - done, self.rows - row)
-            part = block if count == steps else map_leaves(lambda x: x[done : done + count], block)  # noqa: B023
-            self._write(part, slice(row * self.num_envs, (row + count) * self.num_envs))
+            count = min(steps - done, self.rows - self.steps_added % self.rows)
+            part = slice(done, done + count)
+            self._write(map_leaves(lambda x, part=part: x[part].flatten(0, 1), block), count)
             done += count
-        self.steps_added += steps
 
-    def _write(self, block: dict[str, Nest], slots: slice) -> None:
-        map_leaves(lambda new, stored: stored[slots].copy_(new.flatten(0, 1)), block, self.storage)
+    def _write(self, fields: dict[str, Nest], steps: int) -> None:
+        """Append [time · env, ...] fields that fit before the ring's end."""
+        start = self.steps_added % self.rows * self.num_envs
+        slots = slice(start, start + steps * self.num_envs)
+        map_leaves(lambda new, stored: setitem(stored, slots, new), fields, self.storage)
+        self.steps_added += steps
 
     def _time_order(self) -> Tensor:
         oldest = self.steps_added * self.num_envs - len(self)

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
-# A wide, shallow tree needs few tensor ops: a million leaves take three levels.
-FANOUT = 32
-TOP_SIZE = 1024
+# A wide, shallow tree needs few tensor ops: a million leaves take one level of parents.
+FANOUT = 64
+TOP_SIZE = 16_384
+# Less than any float32 mass, and more than none.
+TINY = 1e-300
 
 
 class SumTree:
@@ -34,39 +36,42 @@ class SumTree:
     def set(self, index: Tensor, mass: Tensor) -> None:
         """Set the leaves at `index`. A repeated index gets the largest of its masses."""
         self.leaves.scatter_reduce_(0, index, mass, "amax", include_self=False)
+        if len(index) * FANOUT > len(self.leaves):
+            return self.rebuild()
         for level in range(1, len(self.sums)):
             index = index // FANOUT
-            self.sums[level][index] = _children(self.sums[level - 1], index).double().sum(1)
+            children = _children(self.sums[level - 1], index)
+            self.sums[level].index_copy_(0, index, children.sum(1, dtype=torch.float64))
             if level < len(self.maxima):
-                self.maxima[level][index] = _children(self.maxima[level - 1], index).amax(1)
+                if level > 1:  # Both trees have the same leaves.
+                    children = _children(self.maxima[level - 1], index)
+                self.maxima[level].index_copy_(0, index, children.amax(1))
 
     def rebuild(self) -> None:
         """Recompute every parent, after `leaves` was written directly."""
         for below, sums in zip(self.sums, self.sums[1:], strict=False):
-            sums.copy_(below.view(-1, FANOUT).double().sum(1))
+            sums.copy_(below.view(-1, FANOUT).sum(1, dtype=torch.float64))
         for below, maxima in zip(self.maxima, self.maxima[1:], strict=False):
             maxima.copy_(below.view(-1, FANOUT).amax(1))
 
     def find(self, fraction: Tensor) -> Tensor:
         """The leaf at each `fraction` of the total mass. Its mass is positive, even at 0 and 1."""
         edges = self.sums[-1].cumsum(0, dtype=torch.float64)
-        mass = (fraction * edges[-1])[:, None]
-        index = _pick(edges, mass)
-        mass = mass - (edges[index] - self.sums[-1][index])
-        for level in reversed(self.sums[:-1]):
-            children = _children(level, index[:, 0])
-            edges = children.cumsum(1, dtype=torch.float64)
-            child = _pick(edges, mass)
-            mass = mass - (edges.gather(1, child) - children.gather(1, child))
-            index = index * FANOUT + child
-        return index[:, 0]
+        target = (fraction * edges[-1]).unsqueeze(1)
+        index = child = _pick(edges, target)
+        for level in range(len(self.sums) - 1, 0, -1):
+            end = edges.expand(len(target), -1).gather(1, child)
+            target = target - end + self.sums[level].take(index)  # Now from the node's start.
+            edges = _children(self.sums[level - 1], index.view(-1)).cumsum(1, dtype=torch.float64)
+            child = _pick(edges, target)
+            index = child.add(index, alpha=FANOUT)
+        return index.view(-1)
 
 
 def _children(level: Tensor, parent: Tensor) -> Tensor:
     return level.view(-1, FANOUT).index_select(0, parent)
 
 
-def _pick(edges: Tensor, mass: Tensor) -> Tensor:
-    """The interval that holds `mass`, which rounding may have left just outside them all."""
-    inside = torch.minimum(mass.clamp(min=0), edges[..., -1:] * (1 - 1e-15))
-    return torch.searchsorted(edges, inside, right=True)
+def _pick(edges: Tensor, target: Tensor) -> Tensor:
+    """The interval that holds `target`, which rounding may have left just outside them all."""
+    return torch.searchsorted(edges, target.clamp(min=TINY).minimum(edges[..., -1:]))
