@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+# Compiled, torch's Adam divides by the rate. This one is too small to move a weight.
+LEAST_LR = 1e-30
+
 
 class Adam(nn.Module):
     """Its state is made up of module buffers, so it moves, saves and loads in place."""
@@ -51,7 +54,7 @@ class Adam(nn.Module):
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,
-                lr=self.lr,
+                lr=self.lr.clamp(min=LEAST_LR) if compiling else self.lr,
                 weight_decay=0.0,
                 eps=self.eps,
                 maximize=False,
