@@ -73,12 +73,16 @@ class Temperature(nn.Module):
 
     def __init__(self, initial: float, learned: bool, target_entropy: float, lr: float) -> None:
         super().__init__()
-        self.learned = learned
-        self.target_entropy = target_entropy
-        self.log_alpha = nn.Parameter(torch.tensor(float(initial)).log(), requires_grad=learned)
-        self.optimizer = Adam([self.log_alpha], lr)
         if learned and initial <= 0:
             raise InputError("A learned agent.temperature must start above 0.")
+        self.learned = learned
+        self.target_entropy = target_entropy
+        log_alpha = torch.tensor(float(initial)).log()
+        if learned:
+            self.log_alpha = nn.Parameter(log_alpha)
+            self.optimizer = Adam([self.log_alpha], lr)
+        else:  # A fixed α may be 0, and a parameter of −∞ would count as a diverged weight.
+            self.register_buffer("log_alpha", log_alpha)
 
     def forward(self) -> Tensor:
         return self.log_alpha.detach().exp()
