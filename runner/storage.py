@@ -110,7 +110,9 @@ def rows_to_load(config: DictConfig) -> int:
 
 def _own_cgroup() -> Path | None:
     try:
-        return Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().split("0::/")[1].strip())
+        return Path(
+            "/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().split("0::/")[1].strip()
+        )
     except (OSError, IndexError):
         return None
 

@@ -1,5 +1,5 @@
 # @package _global_
-steps: 15_000
+steps: 12_000
 agent:
   lr: 1.0e-3
   gamma: 0.98

@@ -1,0 +1,95 @@
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
+from runs import ROOT, TINY, command, command_line, rows, summary, train
+
+
+def test_help_shows_what_to_type_without_loading_torch(tmp_path):
+    line = [sys.executable, "-X", "importtime", ROOT / "train.py", "--help"]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "python train.py agent=sac buffer=per" in result.stdout
+    assert "warmup_steps" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "hydra" in imported
+    assert not imported & {"torch", "wandb"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("agent=sacc", "agent=sacc is unknown. Did you mean sac?"),
+        ("preset=gpus", "Did you mean gpu?"),
+        ("stepz=10", "stepz is not a config key. Did you mean steps?"),
+        ("buffer.alpha=1", "buffer.alpha does not apply to the chosen buffer"),
+        ("env.kwargs.g=1", "+env.kwargs.g=VALUE"),
+        ("steps", "Write key=value"),
+        ("seed=1,2", "multirun"),
+        ("env=Hoper-v5", "Did you mean Hopper-v5?"),
+        ("env=mine:Env", "Write env=custom env.id=mine:Env"),
+        ("env=ALE/Pong-v5", "ale-py"),
+        ("agent=ppo buffer=per", "buffer=rollout"),
+    ],
+)
+def test_a_mistake_gets_a_few_lines_and_no_traceback(tmp_path, arguments, message):
+    result = command(*arguments.split(), cwd=tmp_path)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert len(result.stderr.splitlines()) <= 6
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_plain_run_prints_lines_and_names_its_new_folder(tmp_path):
+    result = command("buffer=per", "steps=300", "eval.episodes=1", cwd=tmp_path)
+    (folder,) = (tmp_path / "outputs").iterdir()
+    assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
+    assert result.stdout.endswith(f"Run folder: outputs/{folder.name}\n")
+    for text in ("tuned/sac/Pendulum-v1.yaml", "Buffer: per, 601 rows", "step 300 of 300"):
+        assert text in result.stdout
+    assert "%|" not in result.stdout
+
+
+def test_a_bug_in_the_users_env_keeps_its_traceback(tmp_path):
+    env = ["env=custom", "env.id=run_envs:Faulty", "+env.kwargs={fault:raise,at:20}"]
+    result = command(*TINY["sac"], *env, "out=run", cwd=tmp_path)
+    assert result.returncode == 1
+    assert "run_envs.py" in result.stderr
+    assert summary(tmp_path / "run")["error"] == "ZeroDivisionError: the user's own bug"
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_a_bar(tmp_path):
+    import termios
+
+    reader, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 160))
+    subprocess.run(command_line(*TINY["ppo"]), cwd=tmp_path, stdout=terminal, check=True)
+    shown = os.read(reader, 100_000).decode()
+    assert all(text in shown for text in ("%|", "steps/s", "eval return"))
+
+
+@pytest.mark.slow
+def test_the_printed_command_continues_a_run_in_an_awkward_folder(tmp_path):
+    overrides = [*TINY["ppo"], "env.wrappers=[run_envs:Signaller]", "out='mes données'"]
+    stopped = command(*overrides, cwd=tmp_path, env=os.environ | {"SIGNAL_AT": "SIGINT 70"})
+    assert stopped.returncode == 130
+    _, *again = shlex.split(stopped.stdout.split("To continue: ")[1])
+    output = subprocess.check_output([sys.executable, *again], cwd=tmp_path, text=True)
+    assert "Continuing from step 70" in output
+    assert summary(tmp_path / "mes données")["status"] == "finished"
+
+
+@pytest.mark.slow
+def test_each_job_of_a_sweep_equals_the_same_run_alone(tmp_path):
+    sweep = ["-m", *TINY["sac"], "seed=1,2,3", "wandb.mode=offline", "out=sweep"]
+    command(*sweep, cwd=tmp_path).check_returncode()
+    jobs = sorted((tmp_path / "sweep").glob("*seed=*"))
+    assert [yaml.safe_load((job / "config.yaml").read_text())["seed"] for job in jobs] == [1, 2, 3]
+    assert len({file.name for job in jobs for file in job.glob("wandb/offline-*/*.wandb")}) == 3
+    train(tmp_path / "alone", *TINY["sac"], "seed=3")
+    assert rows(jobs[2]) == rows(tmp_path / "alone")

@@ -1,0 +1,141 @@
+import pytest
+from runs import TINY, compose, train
+
+from refrl.errors import InputError
+from refrl.runner.cli import CONFIG_FOLDER
+from refrl.runner.config import checked, flatten, plain
+from refrl.runner.rules import RULES
+
+
+def config(*overrides):
+    return checked(compose(*overrides))
+
+
+@pytest.mark.parametrize("text", ["1e6", "1_000_000", "1000000"])
+def test_spellings_of_a_million_are_one_integer(text):
+    steps = config(f"steps={text}").steps
+    assert (steps, type(steps)) == (1_000_000, int)
+
+
+@pytest.mark.parametrize(
+    ("agent", "buffer"), [("sac", "replay"), ("td3", "replay"), ("ppo", "rollout")]
+)
+def test_an_agent_brings_its_buffer(agent, buffer):
+    assert config(f"agent={agent}").buffer.name == buffer
+
+
+def test_bare_agents_have_the_papers_settings():
+    shared = {"lr": 3e-4, "batch_size": 256, "gamma": 0.99, "tau": 0.005, "hidden": [256, 256]}
+    shared |= {"warmup_steps": 10_000, "updates_per_step": 1, "num_critics": 2}
+    assert plain(config("env=Hopper-v5").agent).items() >= shared.items()
+    td3 = {
+        "exploration_noise": 0.1,
+        "target_noise": 0.2,
+        "target_noise_clip": 0.5,
+        "policy_delay": 2,
+    }
+    assert plain(config("agent=td3", "env=Hopper-v5").agent).items() >= (shared | td3).items()
+    ppo = config("agent=ppo", "env=Hopper-v5")
+    assert (ppo.buffer.capacity, ppo.agent.epochs, ppo.agent.batch_size) == (2048, 10, 64)
+
+
+def test_rank_based_priorities_bring_their_own_exponents():
+    proportional, ranked = config("buffer=per"), config("buffer=per", "buffer.rank_based=true")
+    assert (proportional.buffer.alpha, proportional.buffer.beta) == (0.6, 0.4)
+    assert (ranked.buffer.alpha, ranked.buffer.beta) == (0.7, 0.5)
+
+
+def test_the_command_line_beats_a_preset_which_beats_tuned_settings():
+    assert config("agent=ppo").env.num_envs == 16
+    assert config("agent=ppo", "tuned=none").env.num_envs == 1
+    assert config("agent=ppo", "preset=gpu").env.num_envs == 4096
+    assert config("agent=ppo", "preset=gpu", "env.num_envs=3").env.num_envs == 3
+
+
+@pytest.mark.parametrize("file", sorted(CONFIG_FOLDER.glob("tuned/*/*.yaml")), ids=str)
+def test_each_tuned_file_is_named_for_a_real_pair_and_applies_to_it(file):
+    pair = f"agent={file.parent.name}", f"env={file.stem}"
+    tuned, bare = flatten(plain(config(*pair))), flatten(plain(config(*pair, "tuned=none")))
+    assert tuned.keys() == bare.keys()
+    assert tuned != bare
+
+
+@pytest.mark.parametrize("agent", ["sac", "td3", "ppo"])
+def test_the_gpu_preset_sets_only_known_keys(agent):
+    preset, bare = config(f"agent={agent}", "preset=gpu"), config(f"agent={agent}")
+    assert flatten(plain(preset)).keys() == flatten(plain(bare)).keys()
+    assert preset.env.num_envs > 1000
+
+
+def test_every_key_has_a_rule_and_every_rule_a_key():
+    choices = [["buffer=per"], ["agent=td3", "buffer=lap"], ["agent=ppo"]]
+    keys = {key for choice in choices for key in flatten(plain(config(*choice)))}
+    assert {k for k in keys if not k.endswith("_")} - {"agent.name", "buffer.name"} == RULES.keys()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("agent=ppo buffer=per", "agent=ppo does not work with buffer=per.*buffer=rollout"),
+        ("agent=sac buffer=rollout", "buffer=replay or buffer=per or buffer=lap"),
+        ("env=custom env.id=Pendulm-v1", "Did you mean Pendulum-v1"),
+        ("env.id=Hopper-v5", "needs env=custom.*Write env=Hopper-v5"),
+        ("env.id=mine:Env", "Write env=custom env.id=mine:Env"),
+        ("env=custom", "needs env.id"),
+        ("+stepz=10", "stepz is not a config key. Did you mean steps"),
+        ("+eval.evry=10", "Did you mean eval.every"),
+        ("+extra={}", "extra is not a config key"),
+        ("~seed", "has no seed"),
+        ("steps=0", "steps=0 is not valid. It must be a whole number of at least 1"),
+        ("steps=10.5", "whole number"),
+        ("steps=true", "whole number"),
+        ("seed=-1", "at least 0"),
+        ("agent.gamma=1.5", "from 0 to 1"),
+        ("agent.lr=nan", "above 0"),
+        ("agent.hidden=64", r"a list such as \[256,256\]"),
+        ("device=gpu", "cuda:N"),
+        ("compile=1", "auto or true or false"),
+        ("precision=fp16", "fp32"),
+        ("offline=true", "buffer.load"),
+        ("buffer.save=.", "cannot be written"),
+        ("log.info_keys=[return]", "would hide"),
+        ("steps=${nowhere}", "steps has no value"),
+        ("agent=ppo env.num_envs=many", "env.num_envs"),
+    ],
+)
+def test_mistakes_are_named(overrides, message):
+    with pytest.raises(InputError, match=message):
+        config(*overrides.split())
+
+
+CUSTOM = "env=custom env.id=run_envs:"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("+agent.lrr=1", "agent.lrr is not a key of agent=sac. Did you mean lr"),
+        ("+agent.epochs=1", "agent.epochs is not a key of agent=sac"),
+        ("+buffer.alpha=0.5", "buffer.alpha is not a key of buffer=replay"),
+        ("buffer=lap +buffer.beta=0.5", "buffer.beta is not a key of buffer=lap"),
+        ("+buffer.seed=1", "buffer.seed is not a key"),
+        ("agent._target_=nowhere.Agent", "no module nowhere"),
+        ("agent.activation=swish", "Use one of relu"),
+        ("agent.batch_size=null", "only suits a rollout"),
+        ("agent=td3 env=CartPole-v1", "Use agent=ppo or agent=sac"),
+        (f"{CUSTOM}Unbounded", "needs bounded actions"),
+        (f"{CUSTOM}OldApi", "step has another API"),
+        ("env=custom env.id=nowhere:Env", "no module nowhere"),
+        ("device=cuda:99", "device=cuda:99"),
+        ("buffer.capacity=2", "Raise it to at least 3"),
+        (
+            "buffer.capacity=1e12 steps=1e12",
+            r"needs .* bytes\), and cpu has .* Lower buffer.capacity",
+        ),
+        ("buffer.load=nowhere.pt", "There is no file nowhere.pt"),
+    ],
+)
+def test_mistakes_found_while_building_leave_no_folder(tmp_path, overrides, message):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "a" / "run", *TINY["sac"], *overrides.split())
+    assert not list(tmp_path.iterdir())

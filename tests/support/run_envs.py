@@ -1,0 +1,100 @@
+"""Small envs whose right results are known, for tests of whole runs."""
+
+import os
+import signal
+
+import gymnasium as gym
+import numpy as np
+
+
+class Counter(gym.Env):
+    """Observes its step count, pays 1 a step, and is truncated after `length` steps."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, length=5):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        ended = self.count == self.length
+        return np.float32([self.count]), 1.0, False, ended, {"success": ended, "count": self.count}
+
+
+class Numbered(Counter):
+    """Knows which copy it is. A test sets `Numbered.made` to 0 before it makes the first."""
+
+    made = 0
+
+    def __init__(self, lengths=(5,)):
+        self.number, Numbered.made = Numbered.made, Numbered.made + 1
+        super().__init__(lengths[self.number % len(lengths)])
+
+
+class Faulty(Numbered):
+    """Copy `copy` goes wrong at its step `at`."""
+
+    def __init__(self, fault, at, copy=0):
+        super().__init__()
+        self.fault, self.at, self.copy, self.total = fault, at, copy, 0
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.total += 1
+        if self.number == self.copy and self.total == self.at:
+            if self.fault == "raise":
+                raise ZeroDivisionError("the user's own bug")
+            obs = obs + (np.inf if self.fault == "observation" else 0)
+            reward = {"reward": np.nan, "huge": 1e30}.get(self.fault, reward)
+        return obs, reward, *rest
+
+
+class FarFromZero(Counter):
+    def reset(self, **options):
+        obs, info = super().reset(**options)
+        return obs + 1000, info
+
+    def step(self, action):
+        obs, *rest = super().step(action)
+        return obs + 1000, *rest
+
+
+class Unbounded(Counter):
+    action_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float32)
+
+
+class OldApi(Counter):
+    def step(self, action):
+        obs, reward, _, done, info = super().step(action)
+        return obs, reward, done, info
+
+
+class Signaller(gym.Wrapper):
+    """With SIGNAL_AT="SIGTERM 120" set, the first copy signals its process at that step."""
+
+    made = 0
+
+    def __init__(self, env):
+        super().__init__(env)
+        name, _, at = os.environ.get("SIGNAL_AT", "").partition(" ")
+        self.left = int(at) if at and not Signaller.made else -1
+        self.signal = getattr(signal, name, None)
+        Signaller.made += 1
+
+    def step(self, action):
+        self.left -= 1
+        if self.left == 0:
+            os.kill(os.getpid(), self.signal)
+        return super().step(action)
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
