@@ -10,8 +10,11 @@ import numpy as np
 class MyEnv(gym.Env):
     """Steer a point to the centre of a square that reaches `size` in each direction."""
 
-    def __init__(self, size=3.0):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
+
+    def __init__(self, size=3.0, render_mode=None):
         self.size = size
+        self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(-size, size, (2,), np.float32)
         self.action_space = gym.spaces.Box(-1.0, 1.0, (2,), np.float32)
 
@@ -29,6 +32,15 @@ class MyEnv(gym.Env):
         truncated = self.steps >= 30  # Time ran out.
         info = {"success": terminated}
         return self.position.astype(np.float32), -distance / self.size, terminated, truncated, info
+
+    # Optional: for env.obs=pixels and eval.video=true.
+    def render(self):
+        side = np.linspace(-self.size, self.size, 96)
+        x, y = np.meshgrid(side, -side)
+        frame = np.zeros((96, 96, 3), np.uint8)
+        frame[np.hypot(x, y) < 0.5, 1] = 255
+        frame[np.hypot(x - self.position[0], y - self.position[1]) < 0.6, 0] = 255
+        return frame
 
     # Optional: with these two, an interrupted run continues in mid-episode.
     def state_dict(self):
