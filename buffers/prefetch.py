@@ -23,6 +23,7 @@ class Prefetcher:
         self.target = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._staged: Batch | None = None
+        self._request: tuple[int, float] | None = None  # What `_staged` was drawn for.
         self._errors: tuple[Tensor, Tensor] | None = None
         self._errors_arrived = torch.cuda.Event() if self._stream else None
 
@@ -33,7 +34,10 @@ class Prefetcher:
         return len(self.buffer)
 
     def sample(self, batch_size: int, *, gamma: float) -> Batch:
-        batch = self._staged or self._upload(self.buffer.sample(batch_size, gamma=gamma))
+        if self._staged is None or self._request != (batch_size, gamma):
+            self._staged = self._upload(self.buffer.sample(batch_size, gamma=gamma))
+            self._request = (batch_size, gamma)
+        batch = self._staged
         if self._stream:
             learner = torch.cuda.current_stream(self.target)
             learner.wait_stream(self._stream)
@@ -47,21 +51,31 @@ class Prefetcher:
         if self._errors:
             self._await_errors()
             self.buffer.update_priorities(*self._errors)
-        self._errors = index, td_error.to("cpu", non_blocking=True)
+        self._errors = index, td_error.detach().to("cpu", non_blocking=True, copy=True)
         if self._errors_arrived:
             self._errors_arrived.record(torch.cuda.current_stream(self.target))
+
+    def check(self) -> None:
+        """Covers the TD errors in flight too, or a checkpoint could hold a NaN."""
+        self._await_errors()
+        if self._errors and not self._errors[1].isfinite().all():
+            self.buffer.update_priorities(*self._errors)
+        self.buffer.check()
 
     def state_dict(self) -> dict[str, Any]:
         if self._stream:
             torch.cuda.synchronize(self.target)
-        staged = self._staged._asdict() if self._staged else None
-        return self.buffer.state_dict() | {"prefetch": {"batch": staged, "errors": self._errors}}
+        staged = map_leaves(Tensor.cpu, self._staged._asdict()) if self._staged else None
+        in_flight = {"batch": staged, "request": self._request, "errors": self._errors}
+        return self.buffer.state_dict() | {"prefetch": in_flight}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Also takes the state of a plain buffer, which has nothing in flight."""
         self.buffer.load_state_dict(state)
-        in_flight = state.get("prefetch", {"batch": None, "errors": None})
-        self._staged = in_flight["batch"] and self._upload(Batch(**in_flight["batch"]))
-        self._errors = in_flight["errors"]
+        in_flight = state.get("prefetch", {})
+        staged = in_flight.get("batch")
+        self._staged = self._upload(Batch(**map_leaves(Tensor.clone, staged))) if staged else None
+        self._request, self._errors = in_flight.get("request"), in_flight.get("errors")
 
     def _await_errors(self) -> None:
         if self._errors_arrived:

@@ -142,7 +142,7 @@ class ReplayBuffer(Buffer):
         head = self.head.take(envs)
 
         # What came before each step? For the first, the ring tells. For the rest, the block.
-        before = self.offset(head.unsqueeze(0), 0)
+        before = head.unsqueeze(0) % self.slots
         was_open = self.is_open(self.offset(before, -1))
         expected = map_leaves(lambda frames: frames[before], self.storage["obs"])
         if steps > 1:
@@ -154,7 +154,7 @@ class ReplayBuffer(Buffer):
 
         # An episode's first step skips the row that holds the previous one's last observation.
         heads = head.add((first + 1).cumsum(0), alpha=self.num_envs)
-        index, after = self.offset(heads, -1), self.offset(heads, 0)
+        index, after = self.offset(heads, -1), heads % self.slots
         self.head.index_copy_(0, envs, heads[-1])
         _put(self.storage["obs"], after, next_obs)
         _put(self.storage, index, fields)
