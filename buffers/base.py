@@ -14,6 +14,8 @@ from refrl.randomness import RandomStream
 
 REQUIRED_FIELDS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 FIXED_DTYPES = {"reward": torch.float32, "terminated": torch.bool, "truncated": torch.bool}
+# Networks take float32, and torch cannot index the wider unsigned types.
+STORED_AS = {torch.float64: torch.float32, torch.uint16: torch.int32, torch.uint32: torch.int64}
 STATE_VERSION = 1
 
 
@@ -26,7 +28,8 @@ class Batch(NamedTuple):
     next_obs: Nest  # At the window's end.
     discount: Tensor  # γ to the window's length, or 0 if its episode terminated.
     weight: Tensor  # Importance weights. 1 where there is no correction.
-    index: Tensor  # Where each window starts, for `update_priorities`.
+    # Where each window starts, for `update_priorities`.
+    index: Tensor  # type: ignore[assignment]
     fields: dict[str, Nest]  # Any further fields, at the window's start.
 
 
@@ -245,7 +248,7 @@ def _as_tensor(value: Any) -> Tensor:
         value = torch.from_numpy(np.array(value, order="C"))
     if value.requires_grad:
         value = value.detach()
-    return value.float() if value.dtype == torch.float64 else value
+    return value.to(STORED_AS[value.dtype]) if value.dtype in STORED_AS else value
 
 
 def _copy_to_start(target: Tensor, source: Tensor) -> None:

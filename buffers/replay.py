@@ -1,7 +1,7 @@
 """Uniform replay of n-step windows, with each observation stored once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ class ReplayBuffer(Buffer):
     A row is sampled in proportion to its mass in `tree`: 0 if it cannot start a window, else 1.
     """
 
-    captured_methods: Any = ("_write", "_draw")
+    captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw")
     # The critic's loss is squared up to this TD error and linear beyond. None is always squared.
     huber_threshold: float | None = None
     prioritized = False

@@ -84,6 +84,13 @@ def test_dtypes(make_buffer):
     assert_close((batch.reward, batch.discount, batch.weight), (torch.ones(1),) * 3)
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+def test_wide_unsigned_integers_keep_their_values(make_buffer, step, dtype):
+    buffer, largest = make_buffer(10), np.iinfo(dtype).max
+    buffer.add(step(0) | {"action": np.array([largest], dtype)})
+    assert buffer.sample(1, gamma=1).action.tolist() == [largest]
+
+
 def test_autograd_ends_at_the_buffer_and_starts_again_from_a_batch(make_buffer, step):
     buffer, scale = make_buffer(10), torch.ones(1, requires_grad=True)
     with torch.inference_mode():

@@ -103,9 +103,9 @@ def test_the_first_row_respects_the_ceiling(step):
 @pytest.mark.parametrize("capacity", [500, 50_000])
 def test_the_ends_of_the_mass_are_rows_that_start_a_window(make_replay, block, capacity):
     buffer = make_replay(capacity, num_envs=2, n_step=3)
-    buffer.extend(block(range(100)), envs=[1])
+    buffer.extend(block(range(1, 101)), envs=[1])
     index = buffer.tree.find(torch.tensor([0, 1], dtype=torch.float64))
-    assert buffer.storage["obs"][index].tolist() == [0, 97]
+    assert buffer.storage["obs"][index].tolist() == [1, 98]
 
 
 def test_the_total_does_not_drift():
