@@ -25,7 +25,7 @@ REPLAYS = {
 }
 PAIRS = [(agent, buffer) for agent in OFF_POLICY for buffer in REPLAYS]
 PAIRS += [("ppo", "rollout"), ("discrete_ppo", "rollout")]
-# Each agent once and each buffer once.
+# Each agent once, each with another buffer.
 SOME_PAIRS = [("sac", "per"), ("discrete_sac", "rank"), ("td3", "lap"), ("ppo", "rollout")]
 
 VECTOR = spaces.Box(-np.inf, np.inf, (3,))
