@@ -1,0 +1,185 @@
+"""The rules that let a collect-and-update cycle be compiled and captured, checked with no GPU."""
+
+from types import SimpleNamespace
+
+import fake_cuda
+import pytest
+import torch
+from agent_parts import PAIRS, SOME_PAIRS, Cycle
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from refrl.buffers import ReplayBuffer
+from refrl.errors import InputError
+from refrl.runner import fast_path
+from refrl.runner.cuda_graph import Graphed
+from refrl.runner.fast_path import UPDATES_WORTH_COMPILING as MANY
+from refrl.runner.fast_path import accelerate, decide_compile, missing_compiler, resolve_device
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def _restore_torch():
+    with torch._dynamo.config.patch(trace_autograd_ops=False):
+        yield
+    torch.set_num_threads(1)
+
+
+def assert_compiled_equals_eager(kind, buffer, backend, **settings):
+    eager, compiled = (Cycle(kind, buffer, **settings) for _ in range(2))
+    accelerate(compiled.parts, compile=True, cuda_graphs=True, backend=backend)
+    for _ in range(2):
+        torch.testing.assert_close(compiled.outcome(8), eager.outcome(8), rtol=2e-3, atol=2e-4)
+        for part in compiled.parts:  # Loading is no reason to compile again.
+            part.load_state_dict(part.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("kind", "buffer", "settings"),
+    [
+        *[(*pair, {}) for pair in SOME_PAIRS],
+        *[
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("sac", "replay", {"rich": True, "layer_norm": True, "learn_temperature": False}),
+                ("td3", "per", {"rich": True, "layer_norm": True, "num_critics": 3}),
+                ("discrete_sac", "lap", {"rich": True}),
+                ("discrete_ppo", "rollout", {"rich": True, "target_kl": 1.0}),
+            ]
+        ],
+    ],
+)
+def test_an_update_is_one_graph_that_equals_eager_code(kind, buffer, settings):
+    counter = CompileCounterWithBackend("aot_eager")
+    assert_compiled_equals_eager(kind, buffer, counter, **settings)
+    # The env's step and the update. TD3 has one update with the actor's step and one without.
+    assert counter.frame_count == (3 if kind == "td3" else 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "buffer"), SOME_PAIRS)
+def test_generated_code_equals_eager_code(kind, buffer):
+    if missing := missing_compiler(CPU):
+        pytest.skip(f"needs {missing}")
+    assert_compiled_equals_eager(kind, buffer, "inductor")
+
+
+@pytest.mark.parametrize(("kind", "buffer"), PAIRS)
+def test_a_cycle_never_waits_and_stays_on_its_device(monkeypatch, kind, buffer):
+    """A meta tensor has no values, so to read one or to copy it to the host raises."""
+    monkeypatch.setattr(ReplayBuffer, "ready", True)  # It asks the device until it is first true.
+    # So `to` keeps each parameter's identity, as it does for a GPU.
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    warm_up = {} if buffer == "rollout" else {"warmup_steps": 2 * Cycle.ENVS}
+    cycle = Cycle(kind, buffer, "meta", rich=(kind, buffer) in SOME_PAIRS, **warm_up)
+    cycle.run(1)  # The first write allocates.
+    with fake_cuda.Watch() as watch:
+        assert len(cycle.run(5 if buffer == "rollout" else 3)) == 2
+    assert watch.waiting == []
+    assert watch.devices == {"meta"}
+
+
+def test_the_kl_stop_waits_once_an_epoch():
+    cycle = Cycle("ppo", "rollout", epochs=3, target_kl=100.0)
+    cycle.run(2)
+    with fake_cuda.Watch() as watch:
+        cycle.run(1)
+    assert len(watch.waiting) == 3
+
+
+@pytest.mark.parametrize(("kind", "buffer"), PAIRS)
+def test_state_keeps_its_addresses_through_updates_and_loads(kind, buffer):
+    def tensors():
+        states = [*cycle.agent.parameters(), *cycle.agent.buffers(), cycle.buffer.storage]
+        return [x.detach() for x in fake_cuda.tensors_of(states)]
+
+    cycle, other = Cycle(kind, buffer), Cycle(kind, buffer, seed=1)
+    cycle.run(1)
+    before = tensors()  # Held, so that no address can be given out again.
+    cycle.run(6)
+    other.run(4)
+    for part, source in zip(cycle.parts, other.parts, strict=True):
+        part.load_state_dict(source.state_dict())
+    cycle.run(6)
+    assert [x.data_ptr() for x in tensors()] == [x.data_ptr() for x in before]
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("cuda_graphs", [False, True])
+@pytest.mark.parametrize("device", [CPU, CUDA], ids=str)
+def test_only_the_named_methods_are_replaced(monkeypatch, compile, cuda_graphs, device):
+    fake_cuda.install(monkeypatch)
+    monkeypatch.setattr(torch, "compile", lambda method, **_: f"compiled {method}")
+    names = {"compiled_methods": ("learn",), "captured_methods": ("choose",)}
+    part = SimpleNamespace(device=device, learn="learn", choose="choose", **names)
+    accelerate([part], compile, cuda_graphs)
+    methods = [part.learn, part.choose]
+    if cuda_graphs and device == CUDA:
+        assert all(isinstance(method, Graphed) for method in methods)
+        methods = [method.function for method in methods]
+    assert methods == ["compiled learn" if compile else "learn", "choose"]
+
+
+@pytest.fixture
+def toolchain(monkeypatch, tmp_path):
+    """A folder that stands in for an installed compiler and Python's headers."""
+    (tmp_path / "c++").touch(0o755)
+    (tmp_path / "Python.h").touch()
+    monkeypatch.setenv("CXX", str(tmp_path / "c++"))
+    monkeypatch.setattr(fast_path, "sysconfig", SimpleNamespace(get_path=lambda _: tmp_path))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("setting", "updates", "compiles"),
+    [("auto", MANY - 1, False), ("auto", MANY, True), (True, 0, True), (False, MANY, False)],
+)
+def test_auto_compiles_when_it_pays(toolchain, setting, updates, compiles):
+    assert decide_compile(setting, CPU, updates)[0] is compiles
+
+
+@pytest.mark.parametrize(("file", "named"), [("c++", "compiler"), ("Python.h", "python3-dev")])
+def test_without_a_toolchain_auto_says_so_and_true_is_refused(toolchain, file, named):
+    (toolchain / file).unlink()
+    compiles, reason = decide_compile("auto", CPU, MANY)
+    assert not compiles
+    assert named in reason
+    assert decide_compile(False, CPU, MANY) == (False, "compile=false")
+    with pytest.raises(InputError, match=f"compile=true needs .*{named}.*compile=false"):
+        decide_compile(True, CPU, 0)
+
+
+def test_only_a_gpu_needs_triton(toolchain, monkeypatch):
+    monkeypatch.setattr(fast_path, "find_spec", lambda name: None)
+    assert (missing_compiler(CPU), missing_compiler(CUDA)) == (None, "the triton package")
+
+
+def pretend_gpus(monkeypatch, count):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "setting", "device"),
+    [(0, "auto", "cpu"), (2, "auto", "cuda:0"), (2, "cpu", "cpu"), (2, "cuda:1", "cuda:1")],
+)
+def test_the_device_follows_the_setting_and_the_hardware(monkeypatch, gpus, setting, device):
+    pretend_gpus(monkeypatch, gpus)
+    assert str(resolve_device(setting)) == device
+
+
+@pytest.mark.parametrize(
+    ("gpus", "setting", "message"),
+    [(0, "cuda", "not available.*Use buffer.device=cpu"), (2, "cuda:2", "cuda:0 to cuda:1")],
+)
+def test_a_missing_gpu_is_refused(monkeypatch, gpus, setting, message):
+    pretend_gpus(monkeypatch, gpus)
+    with pytest.raises(InputError, match=message):
+        resolve_device(setting, "buffer.device")
+
+
+@pytest.mark.parametrize(("cores", "threads", "used"), [(2, "auto", 2), (64, "auto", 8), (2, 3, 3)])
+def test_threads(monkeypatch, cores, threads, used):
+    monkeypatch.setattr(fast_path, "DEFAULT_THREADS", cores)
+    fast_path.configure_torch("cpu", threads)
+    assert torch.get_num_threads() == used
