@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -54,9 +54,12 @@ class ActionHead(nn.Module):
         for part in space.values() if isinstance(space, spaces.Dict) else [space]:
             if isinstance(part, spaces.Box):
                 self.continuous = part.shape[0]
+            elif isinstance(part, spaces.Discrete):
+                self.choices = [int(part.n)]
+            elif isinstance(part, spaces.MultiDiscrete):
+                self.choices = part.nvec.ravel().tolist()
             else:
-                counts = part.n if isinstance(part, spaces.Discrete) else part.nvec
-                self.choices = np.ravel(counts).tolist()
+                raise InputError(f"Give the action space as `ActionCodec` encodes it, not {part}.")
         self.size = self.continuous + sum(self.choices)
         if self.continuous:
             self.log_std = nn.Parameter(torch.full((self.continuous,), float(initial_log_std)))

@@ -66,7 +66,8 @@ class EnsembleLinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Runs all members on [batch, input], or the first m members on [m, batch, input]."""
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
         if x.ndim == 2:
             x = x.expand(len(weight), -1, -1)
         elif len(x) < len(weight):

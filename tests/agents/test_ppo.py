@@ -238,7 +238,7 @@ def test_an_episodes_end_bootstraps_only_if_it_was_truncated(terminated, truncat
     agent = make_agent("ppo", spaces.Box(-10, 10, (1,)), gamma=0.9, hidden=[], **off)
     agent.critic.load_state_dict({"0.weight": torch.ones(1, 1), "0.bias": torch.zeros(1)})
     buffer = make_buffer(agent, rows=2, envs=1)
-    block = {  # Each observation is its own value. The episode ends at 10, and the next starts at −5.
+    block = {  # An observation is its own value. The episode ends at 10, and the next starts at −5.
         "obs": torch.tensor([[2.0], [-5.0]]),
         "next_obs": torch.tensor([[10.0], [7.0]]),
         "reward": torch.ones(2),

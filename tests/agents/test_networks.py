@@ -1,0 +1,107 @@
+"""The parts that agents share: distributions, the encoder, ensembles and normalisers."""
+
+import numpy as np
+import pytest
+import torch
+from agent_parts import CONTINUOUS, PICTURE, VECTOR, assert_identical, random_obs
+from gymnasium import spaces
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+from refrl.agents.distributions import ActionHead, squashed_gaussian, tanh_log_det
+from refrl.agents.encoder import Encoder, random_shift
+from refrl.agents.networks import ACTIVATIONS, Architecture
+from refrl.agents.normalization import RewardScaler, RunningMoments
+from refrl.randomness import RandomStream
+
+
+def test_the_log_determinant_of_tanh_is_finite_where_it_saturates():
+    values = tanh_log_det(torch.tensor([20.0, -20.0, 0.0]))
+    assert values.tolist() == pytest.approx([-38.614, -38.614, 0], abs=1e-3)
+
+
+def test_a_squashed_gaussian_has_torchs_density_and_a_bounded_spread():
+    mean, noise = torch.randn(2, 3, 2, dtype=torch.float64) / 4
+    log_std = torch.tensor([[0.3, -1], [5, 0], [0, -30]], dtype=torch.float64)
+    action, log_prob = squashed_gaussian(torch.cat([mean, log_std], 1), noise)
+    normal = Normal(mean, log_std.clamp(-20, 2).exp())
+    expected = TransformedDistribution(normal, TanhTransform()).log_prob(action).sum(1)
+    torch.testing.assert_close(log_prob, expected, rtol=0, atol=1e-5)
+
+
+def test_a_mixed_action_is_sampled_with_the_probability_that_the_head_reports():
+    space = spaces.Dict(continuous=CONTINUOUS, discrete=spaces.MultiDiscrete([2, 3]))
+    head, count = ActionHead(space, initial_log_std=-1), 30_000
+    first, second = torch.tensor([0.3, 0.7]), torch.tensor([0.1, 0.6, 0.3])
+    outputs = torch.cat([torch.tensor([4.0, -2]), first.log() + 3, second.log()]).expand(count, -1)
+    action = head.choose(outputs, head.noise(count, outputs.device, RandomStream(0)))
+    pairs = (3 * action["discrete"][:, 0] + action["discrete"][:, 1]).bincount() / count
+    close = {"rtol": 0, "atol": 0.01}
+    torch.testing.assert_close(pairs, first.outer(second).flatten(), **close)
+    torch.testing.assert_close(action["continuous"].mean(0), outputs[0, :2], **close)
+    torch.testing.assert_close(action["continuous"].std(0), torch.full((2,), -1.0).exp(), **close)
+    surprise = -head.log_prob(outputs, action).mean()
+    torch.testing.assert_close(surprise, head.entropy(outputs)[0], rtol=0, atol=0.03)
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 7), (3, 2, 5, 7)], ids=["image", "history"])
+def test_a_shift_is_a_crop_of_the_image_padded_with_its_border(shape):
+    shift = torch.cartesian_prod(torch.arange(-2, 3), torch.arange(-2, 3))
+    obs = {"image": torch.randint(256, (25, *shape), dtype=torch.uint8), "x": torch.randn(25, 3)}
+    padded = np.pad(obs["image"].numpy(), [(0, 0)] * (len(shape) - 1) + [(2, 2)] * 2, "edge")
+    crops = [padded[i, ..., y : y + 5, x : x + 7] for i, (y, x) in enumerate((shift + 2).tolist())]
+    assert_identical(random_shift(obs, shift), obs | {"image": torch.from_numpy(np.stack(crops))})
+
+
+@pytest.mark.parametrize("shape", [(3, 84, 84), (1, 16, 45), (2, 3, 17, 16)])
+def test_each_image_of_any_size_gets_its_own_features(shape):
+    other = PICTURE["image"]
+    space = spaces.Dict(z=other, b=spaces.Dict(image=spaces.Box(0, 255, shape, np.uint8)), c=VECTOR)
+    encoder, obs = Encoder(space, channels=2, features=5), random_obs(space, 4)
+    features = encoder(obs)
+    assert features.shape == (4, encoder.size) == (4, 5 + 5 + 3)
+    assert_identical(encoder(dict(reversed(obs.items()))), features)
+    changed = encoder(obs | {"z": random_obs(other, 4)}) != features
+    assert changed.any(0).tolist() == [False] * 5 + [True] * 5 + [False] * 3
+
+
+def test_the_encoder_standardises_and_clips_by_what_it_observed():
+    encoder, obs = Encoder(VECTOR, 1, 1, clip=1.5), 1000 + 0.01 * random_obs(VECTOR, 100)
+    encoder.observe(obs)
+    raw = obs.double().numpy()
+    expected = ((raw - raw.mean(0)) / raw.std(0)).clip(-1.5, 1.5)
+    np.testing.assert_allclose(encoder(obs), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_the_members_of_an_ensemble_differ_and_the_first_can_run_alone(activation):
+    ensemble, x = Architecture([6, 5], activation, True).mlp(3, 2, members=3), torch.randn(4, 3)
+    for parameter in ensemble[1].parameters():
+        parameter.data.normal_()
+    outputs = ensemble(x)
+    assert len(outputs.unique(dim=0)) == 3
+    torch.testing.assert_close(ensemble(x[None]), outputs[:1])
+
+
+def test_an_ensemble_starts_with_the_spread_of_torchs_linear_layer():
+    layer = Architecture([], "relu", False).mlp(100, 400, members=2)[0]
+    for parameter in layer.parameters():
+        assert [x.item() for x in parameter.aminmax()] == pytest.approx([-0.1, 0.1], rel=0.02)
+
+
+def test_running_moments_equal_numpys_over_uneven_batches_far_from_zero():
+    moments = RunningMoments(2)
+    batches = [1e4 + i + torch.randn(size, 2) for i, size in enumerate([1, 50, 3, 200])]
+    for batch in batches:
+        moments.update(batch)
+    samples = torch.cat(batches).double().numpy()
+    np.testing.assert_allclose(moments.mean, samples.mean(0), rtol=1e-12)
+    np.testing.assert_allclose(moments.variance, samples.var(0), rtol=1e-9)
+
+
+def test_the_reward_scaler_carries_a_return_into_the_next_rollout_unless_its_episode_ended():
+    scaler, rewards = RewardScaler(gamma=0.5, clip=3), torch.tensor([[1.0, 2], [1, 2]])
+    scaler(rewards, torch.tensor([[False, False], [False, True]]))
+    scaled = scaler(rewards, torch.tensor([[True, False], [False, False]]))
+    returns = [[1, 1.5, 1.75, 1], [2, 3, 2, 3]]
+    np.testing.assert_allclose(scaled, (rewards.numpy() / np.std(returns)).clip(max=3), rtol=1e-6)
+    assert scaler(torch.tensor([[-1e6, 0]]), torch.zeros(1, 2, dtype=torch.bool)).min() == -3
