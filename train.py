@@ -7,7 +7,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from refrl.runner.cli import continue_command, run_command
-from refrl.runner.config import checked
+from refrl.runner.config import checked, task_label
 from refrl.runner.console import forget_warnings, say
 from refrl.runner.folder import RunFolder
 from refrl.runner.interrupts import Interrupts
@@ -30,7 +30,8 @@ def train(composed: DictConfig) -> float | None:
         with Interrupts() as interrupts, loop.record.recording():
             loop.run(interrupts)
             if config.buffer.get("save") and loop.step >= config.steps:
-                save_experience(loop.buffer, Path(config.buffer.save).expanduser(), config.env.id)
+                file = Path(config.buffer.save).expanduser()
+                save_experience(loop.buffer, file, task_label(config))
 
     if interrupts.received:
         say(f"To continue: {continue_command(folder.path)}")

@@ -41,14 +41,14 @@ class Agent(nn.Module, ABC):
     captured_methods: ClassVar[tuple[str, ...]] = ()
     # The submodules that acting needs, for `policy.pt`. None means all of them.
     policy_parts: ClassVar[tuple[str, ...] | None] = None
-    # Arguments for the buffer's constructor that follow from the algorithm.
-    buffer_arguments: ClassVar[dict[str, Any]] = {}
 
     def __init__(self) -> None:
         super().__init__()
         self.random = RandomStream()  # For updates. Acting draws from its caller's stream.
         self.progress = Progress()
         self.updates = 0  # Gradient steps so far.
+        # Arguments for the buffer's constructor that follow from the algorithm.
+        self.buffer_arguments: dict[str, Any] = {}
 
     @property
     def device(self) -> torch.device:

@@ -49,8 +49,6 @@ class OffPolicyAgent(Agent):
         image_shift: int,
     ) -> None:
         super().__init__()
-        if batch_size is None:
-            raise InputError("agent.batch_size=null only suits a rollout. Give a whole number.")
         self.action_space = action_space
         self.gamma = gamma
         self.lr = lr

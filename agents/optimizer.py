@@ -34,31 +34,38 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`. No other parameters are affected."""
-        gradients = [g.contiguous() for g in torch.autograd.grad(loss, self.trained)]
-        with torch.no_grad():
-            if self.max_grad_norm is not None:
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-                scale = (self.max_grad_norm / (norm + 1e-6)).clamp(max=1)
-                gradients = list(torch._foreach_mul(gradients, scale))
-            compiling = torch.compiler.is_compiling()  # The compiler does its own fusing.
-            adam(
-                params=list(self.trained),
-                grads=gradients,
-                exp_avgs=self._state("mean"),
-                exp_avg_sqs=self._state("square"),
-                max_exp_avg_sqs=[],
-                state_steps=self._state("step"),
-                foreach=False,
-                fused=not compiling,
-                capturable=compiling,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=self.lr.clamp(min=LEAST_LR) if compiling else self.lr,
-                weight_decay=0.0,
-                eps=self.eps,
-                maximize=False,
-            )
+        self.step(gradients(loss, self.trained, self.max_grad_norm))
+
+    @torch.no_grad()
+    def step(self, grads: list[Tensor]) -> None:
+        compiling = torch.compiler.is_compiling()  # The compiler does its own fusing.
+        adam(
+            params=list(self.trained),
+            grads=grads,
+            exp_avgs=self._state("mean"),
+            exp_avg_sqs=self._state("square"),
+            max_exp_avg_sqs=[],
+            state_steps=self._state("step"),
+            foreach=False,
+            fused=not compiling,
+            capturable=compiling,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.lr.clamp(min=LEAST_LR) if compiling else self.lr,
+            weight_decay=0.0,
+            eps=self.eps,
+            maximize=False,
+        )
 
     def _state(self, name: str) -> list[Tensor]:
         return [getattr(self, f"{name}_{i}") for i in range(len(self.trained))]
+
+
+def gradients(loss: Tensor, parameters: list[nn.Parameter], max_norm: float | None) -> list[Tensor]:
+    """The gradient of `loss`, scaled down as a whole if its norm is above `max_norm`."""
+    grads = [grad.contiguous() for grad in torch.autograd.grad(loss, parameters)]
+    if max_norm is None:
+        return grads
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    return list(torch._foreach_mul(grads, (max_norm / (norm + 1e-6)).clamp(max=1)))

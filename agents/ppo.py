@@ -1,7 +1,7 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347)."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -31,7 +31,6 @@ class PPO(Agent):
     compiled_methods = ("_learn",)
     captured_methods = ("_choose",)
     policy_parts = ("encoder", "actor", "head")
-    buffer_arguments: ClassVar[dict[str, Any]] = {"derived_fields": ["value", "advantage"]}
 
     def __init__(
         self,
@@ -65,6 +64,7 @@ class PPO(Agent):
         image_features: int,
     ) -> None:
         super().__init__()
+        self.buffer_arguments = {"derived_fields": ["value", "advantage"]}
         self.gamma = gamma
         self.gae_lambda = gae_lambda
         self.lr = lr

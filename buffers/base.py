@@ -33,6 +33,18 @@ class Batch(NamedTuple):
     fields: dict[str, Nest]  # Any further fields, at the window's start.
 
 
+class Windows(NamedTuple):
+    """Consecutive transitions of one episode, as [time, sample, ...]."""
+
+    obs: Nest  # One more than there are transitions.
+    action: Nest
+    reward: Tensor
+    terminated: Tensor
+    weight: Tensor  # This and the rest are [sample, ...], as in `Batch`.
+    index: Tensor  # type: ignore[assignment]
+    fields: dict[str, Nest]
+
+
 class Buffer(ABC):
     """A ring of transitions. A transition is a dict of `REQUIRED_FIELDS` and any others.
 

@@ -4,7 +4,7 @@ A file is one column of rows, in the layout of `ReplayBuffer`: episode after epi
 first, each closed by an unfilled row with its last observation. Priorities are not kept.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -38,18 +38,26 @@ def save_experience(buffer: ReplayBuffer, path: str | Path, task: str | None = N
     EXPERIENCE.save(path, {"task": task, "rows": rows})
 
 
-def load_experience(buffer: ReplayBuffer, paths: str | Path | Sequence[str | Path]) -> None:
+def load_experience(
+    buffer: ReplayBuffer,
+    paths: str | Path | Sequence[str | Path],
+    convert: Callable[[dict[str, Nest], str | None], dict[str, Nest]] | None = None,
+) -> None:
     """Fill an empty `buffer` from files, the oldest first. It keeps the newest rows that fit.
 
     The rows are shared out evenly among its envs. An episode that is split between two of them
-    is marked as truncated there.
+    is marked as truncated there. `convert` may change each file's fields, given its task.
     """
     if len(buffer):
         raise InputError("Experience loads into an empty buffer. Pass all the files at once.")
     paths = [paths] if isinstance(paths, str | Path) else paths
     if not paths:
         raise InputError("Give at least one experience file to load.")
-    files = [EXPERIENCE.load(path)["rows"] for path in paths]
+    files = [
+        file["rows"]
+        | ({"fields": convert(file["rows"]["fields"], file["task"])} if convert else {})
+        for file in map(EXPERIENCE.load, paths)
+    ]
     if not buffer.example:
         buffer.allocate(_example(files[0]["fields"], buffer.history))
     for path, file in zip(paths, files, strict=True):
@@ -75,10 +83,8 @@ def load_experience(buffer: ReplayBuffer, paths: str | Path | Sequence[str | Pat
     buffer.refresh(buffer.filled.nonzero()[:, 0])
 
 
-def describe_experience(path: str | Path) -> tuple[int, str | None]:
-    """The number of rows in a file, and the task that it records."""
-    contents = EXPERIENCE.load(path)
-    return len(contents["rows"]["filled"]), contents["task"]
+def count_rows(path: str | Path) -> int:
+    return len(EXPERIENCE.load(path)["rows"]["filled"])
 
 
 def _rows_of(buffer: ReplayBuffer) -> dict[str, Nest]:

@@ -1,11 +1,12 @@
 """Feeds a learner on the GPU from a replay buffer in host memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from refrl.buffers.base import Batch
+from refrl.buffers.base import Batch, Windows
 from refrl.buffers.replay import ReplayBuffer
 from refrl.nested import map_leaves
 
@@ -22,8 +23,8 @@ class Prefetcher:
         self.buffer = buffer
         self.target = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._staged: Batch | None = None
-        self._request: tuple[int, float] | None = None  # What `_staged` was drawn for.
+        self._staged: Batch | Windows | None = None
+        self._request: tuple[int, float | None] | None = None  # The size and γ of `_staged`.
         self._errors: tuple[Tensor, Tensor] | None = None
         self._errors_arrived = torch.cuda.Event() if self._stream else None
 
@@ -34,16 +35,12 @@ class Prefetcher:
         return len(self.buffer)
 
     def sample(self, batch_size: int, *, gamma: float) -> Batch:
-        if self._staged is None or self._request != (batch_size, gamma):
-            self._staged = self._upload(self.buffer.sample(batch_size, gamma=gamma))
-            self._request = (batch_size, gamma)
-        batch = self._staged
-        if self._stream:
-            learner = torch.cuda.current_stream(self.target)
-            learner.wait_stream(self._stream)
-            map_leaves(lambda x: x.is_cuda and x.record_stream(learner), batch._asdict())
-        self._staged = self._upload(self.buffer.sample(batch_size, gamma=gamma))
-        return batch
+        return self._exchange(
+            (batch_size, gamma), lambda: self.buffer.sample(batch_size, gamma=gamma)
+        )
+
+    def sample_windows(self, batch_size: int) -> Windows:
+        return self._exchange((batch_size, None), lambda: self.buffer.sample_windows(batch_size))
 
     def update_priorities(self, index: Tensor, td_error: Tensor) -> None:
         if not self.buffer.prioritized:
@@ -74,14 +71,27 @@ class Prefetcher:
         self.buffer.load_state_dict(state)
         in_flight = state.get("prefetch", {})
         staged = in_flight.get("batch")
-        self._staged = self._upload(Batch(**map_leaves(Tensor.clone, staged))) if staged else None
+        kind = Batch if staged and "discount" in staged else Windows
+        self._staged = self._upload(kind(**map_leaves(Tensor.clone, staged))) if staged else None
         self._request, self._errors = in_flight.get("request"), in_flight.get("errors")
+
+    def _exchange(self, request: tuple[int, float | None], draw: Callable[[], Any]) -> Any:
+        """The staged batch, whose place a new one takes."""
+        batch = self._staged
+        if batch is None or self._request != request:
+            batch, self._request = self._upload(draw()), request
+        if self._stream:
+            learner = torch.cuda.current_stream(self.target)
+            learner.wait_stream(self._stream)
+            map_leaves(lambda x: x.is_cuda and x.record_stream(learner), batch._asdict())
+        self._staged = self._upload(draw())
+        return batch
 
     def _await_errors(self) -> None:
         if self._errors_arrived:
             self._errors_arrived.synchronize()
 
-    def _upload(self, batch: Batch) -> Batch:
+    def _upload(self, batch: Any) -> Any:
         """Start the copy. The indices stay on the host, where they are needed."""
         fields = {name: value for name, value in batch._asdict().items() if name != "index"}
         if not self._stream:

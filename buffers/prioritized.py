@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refrl.buffers.base import Batch
 from refrl.buffers.replay import ReplayBuffer
 from refrl.errors import InputError, NonFiniteError
 from refrl.nested import Nest
@@ -73,6 +72,7 @@ class PrioritizedBuffer(ReplayBuffer):
     def check(self) -> None:
         if self.saw_non_finite:
             raise NonFiniteError("A TD error given as a priority was NaN or infinite.")
+        super().check()
 
     def metrics(self) -> dict[str, float]:
         largest = self.tree.largest()
@@ -127,10 +127,10 @@ class PrioritizedBuffer(ReplayBuffer):
         self.tree.leaves[: self.slots] = self._mass(self.priority) * (self.priority > 0)
         self.tree.rebuild()
 
-    def _draw(self, uniform: Tensor, gamma: float) -> Batch:
+    def _find(self, uniform: Tensor) -> Tensor:
         """One draw from each of as many equal parts of the total mass as there are samples."""
         strata = torch.arange(len(uniform), dtype=uniform.dtype, device=self.device)
-        return super()._draw((strata + uniform) / len(uniform), gamma)
+        return super()._find((strata + uniform) / len(uniform))
 
     def _weight(self, index: Tensor) -> Tensor:
         """(N · P)^−β, divided by the batch's largest."""
@@ -171,6 +171,7 @@ class LapBuffer(PrioritizedBuffer):
         max_priority: float | None = None,
         num_envs: int = 1,
         n_step: int = 1,
+        horizon: int | None = None,
         history: int = 1,
         device: torch.device | str = "cpu",
         seed: int | None = None,
@@ -182,6 +183,7 @@ class LapBuffer(PrioritizedBuffer):
             max_priority=max_priority,
             num_envs=num_envs,
             n_step=n_step,
+            horizon=horizon,
             history=history,
             device=device,
             seed=seed,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from refrl.buffers.base import Batch, Buffer
+from refrl.buffers.base import Batch, Buffer, Windows
 from refrl.buffers.returns import n_step_return, reached
 from refrl.buffers.sum_tree import SumTree
 from refrl.errors import InputError
@@ -24,10 +24,11 @@ class ReplayBuffer(Buffer):
     With a `history` of k, observations come and go as [k, ...] stacks that are zero-padded at an
     episode's start, and only the newest frame of each is stored.
 
+    An `n_step` window is shortened at its episode's end, while one of a `horizon` must fit whole.
     A row is sampled in proportion to its mass in `tree`: 0 if it cannot start a window, else 1.
     """
 
-    captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw")
+    captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw", "_draw_windows")
     # The critic's loss is squared up to this TD error and linear beyond. None is always squared.
     huber_threshold: float | None = None
     prioritized = False
@@ -38,19 +39,24 @@ class ReplayBuffer(Buffer):
         *,
         num_envs: int = 1,
         n_step: int = 1,
+        horizon: int | None = None,
         history: int = 1,
         device: torch.device | str = "cpu",
         seed: int | None = None,
     ) -> None:
         super().__init__(capacity, num_envs, device, seed)
-        if n_step < 1 or history < 1:
-            raise InputError(f"n_step ({n_step}) and history ({history}) must be at least 1.")
-        if self.rows < n_step + 2:
+        self.window = n_step if horizon is None else horizon
+        if min(n_step, self.window, history) < 1:
+            raise InputError("n_step, horizon and history must each be at least 1.")
+        if horizon and n_step > 1:
+            raise InputError("An agent that learns from sequences needs buffer.n_step=1.")
+        if self.rows < self.window + 2:
             raise InputError(
-                f"buffer.capacity={capacity} is too small for {num_envs} envs and n_step={n_step}. "
-                f"Raise it to at least {(n_step + 2) * num_envs}."
+                f"buffer.capacity={capacity} is too small for {num_envs} envs and windows of "
+                f"{self.window} steps. Raise it to at least {(self.window + 2) * num_envs}."
             )
         self.n_step = n_step
+        self.horizon = horizon
         self.history = history
         self.rows += history  # For the newest next observation, and the oldest row's history.
         self.filled = torch.zeros(self.slots, dtype=torch.bool, device=self.device)
@@ -66,8 +72,10 @@ class ReplayBuffer(Buffer):
 
     @property
     def ready(self) -> bool:
-        """Whether a window can be sampled. Once true it stays so, and no longer asks the device."""
-        self._ready = self._ready or bool(self.tree.total() > 0)
+        """Whether a window can be sampled. Once it can, a GPU is only asked again by `check`."""
+        # Short episodes may push every whole sequence out of the ring.
+        if not self._ready or (self.horizon and self.device.type == "cpu"):
+            self._ready = bool(self.tree.total() > 0)
         return self._ready
 
     def extend(self, block: Mapping[str, Nest], envs: Sequence[int] | None = None) -> None:
@@ -84,11 +92,10 @@ class ReplayBuffer(Buffer):
         if self.storage:
             newest = self.offset(self.head, -1)
             self.storage["truncated"][newest] |= self.is_open(newest)
-            self.refresh(self.span(self.head, -self.n_step, 0).flatten())
+            self.refresh(self.span(self.head, -self.window, 0).flatten())
 
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
-        if not self.ready:
-            raise InputError(f"The buffer holds no window of {self.n_step} steps yet. Add more.")
+        self._require_window()
         gamma = float(gamma)
         if replace:
             return self._draw(self.random.uniform((batch_size,), self.device, torch.float64), gamma)
@@ -100,8 +107,29 @@ class ReplayBuffer(Buffer):
         keys = torch.where(mass > 0, (-draws).log1p() / mass, -torch.inf)
         return self._gather(keys.topk(batch_size).indices, gamma)
 
+    def sample_windows(self, batch_size: int) -> Windows:
+        """Draw `horizon` consecutive transitions for each sample."""
+        if self.horizon is None:
+            raise InputError("sample_windows needs a buffer that was made with a horizon.")
+        self._require_window()
+        return self._draw_windows(self.random.uniform((batch_size,), self.device, torch.float64))
+
     def update_priorities(self, index: Tensor, td_error: Tensor) -> None:
         """Tell the buffer the TD errors of the batch at `index`. Uniform replay ignores them."""
+
+    @property
+    def episodes(self) -> int:
+        """The number of finished episodes of which the ring holds the end."""
+        index = torch.arange(self.slots, device=self.device)
+        return int((self.filled & self._ends(index)).sum()) if self.storage else 0
+
+    def check(self) -> None:
+        if self._ready and self.horizon:
+            self._ready = False
+            self._require_window()
+
+    def metrics(self) -> dict[str, float]:
+        return super().metrics() | ({"buffer/episodes": self.episodes} if self.horizon else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -124,11 +152,17 @@ class ReplayBuffer(Buffer):
         """Give mass to those rows that can start a window, and take it from the rest."""
         self.tree.set(index, self._startable(index).float())
 
+    def _require_window(self) -> None:
+        if not self.ready:
+            raise InputError(
+                f"The buffer holds no window of {self.window} steps. Add more, or longer episodes."
+            )
+
     def _append(self, block: dict[str, Nest], envs: Tensor | None = None) -> None:
         envs = self.all_envs if envs is None else envs
         steps = len(block["reward"])
         # A step takes at most two rows, and one write must not lap itself.
-        most = (self.rows - self.n_step - self.history) // 2
+        most = (self.rows - self.window - self.history) // 2
         if 0 < steps <= most:
             return self._write(block, envs)
         for start in range(max(0, steps - self.rows), steps, most):
@@ -168,12 +202,14 @@ class ReplayBuffer(Buffer):
         truncated.index_put_((previous,), truncated.take(previous) | (first & was_open))
 
         # Earlier rows may have completed their windows, and the oldest ones lost their history.
-        self.refresh(self.span(head, 1 - self.n_step, 2 * steps + self.history).view(-1))
+        self.refresh(self.span(head, 1 - self.window, 2 * steps + self.history).view(-1))
 
     def _startable(self, index: Tensor) -> Tensor:
         """Whether each row holds a transition, and the whole window after it is in the ring."""
         startable = self._held(index)
-        if self.n_step > 1:
+        if self.horizon:
+            startable &= self.filled.take(self.span(index, 0, self.horizon)).all(0)
+        elif self.n_step > 1:
             window = self.span(index, 0, self.n_step)
             startable &= (self.filled.take(window) | ~reached(self._ends(window))).all(0)
         return startable
@@ -186,7 +222,28 @@ class ReplayBuffer(Buffer):
         return (self.filled.take(past) | ~reached(self.first.take(past))).all(0)
 
     def _draw(self, uniform: Tensor, gamma: float) -> Batch:
-        return self._gather(self.tree.find(uniform), gamma)
+        return self._gather(self._find(uniform), gamma)
+
+    def _draw_windows(self, uniform: Tensor) -> Windows:
+        index = self._find(uniform)
+        rows = self.span(index, 0, self.window + 1)
+
+        def by_time(values: Nest) -> Nest:
+            return map_leaves(lambda x: x.unflatten(0, (-1, len(index))), values)
+
+        steps = rows[:-1].flatten()
+        return Windows(
+            obs=by_time(self._observation(rows.flatten())),
+            action=by_time(self._field("action", steps)),
+            reward=by_time(self._field("reward", steps)),
+            terminated=by_time(self._field("terminated", steps)),
+            weight=self._weight(index),
+            index=index,
+            fields=self._further_fields(index),
+        )
+
+    def _find(self, uniform: Tensor) -> Tensor:
+        return self.tree.find(uniform)
 
     def _gather(self, index: Tensor, gamma: float) -> Batch:
         steps: Tensor | int = 1
@@ -251,7 +308,11 @@ class ReplayBuffer(Buffer):
         return index[held][(self.all_envs - age * self.num_envs)[held].argsort()]
 
     def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | {"n_step": self.n_step, "history": self.history}
+        return super()._arguments() | {
+            "n_step": self.n_step,
+            "horizon": self.horizon,
+            "history": self.history,
+        }
 
     def _tensors(self) -> dict[str, Nest]:
         marks = {"filled": self.filled, "first": self.first, "head": self.head}

@@ -24,6 +24,7 @@ threads: auto  # torch's CPU threads
 
 env:
   id: ${.name}  # with env=custom, module:Name
+  tasks: []  # with env=multitask
   kwargs: {}
   wrappers: []
   num_envs: 1

@@ -1,6 +1,8 @@
 """The interface between every simulator and the rest of refrl: batched tensors in and out."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -50,8 +52,14 @@ class TensorEnv(ABC):
     raw_action_space: spaces.Space[Any]
     # The time limit in simulator steps, if one is known.
     max_episode_steps: int | None
+    # Each env's task by its index, if there are several.
+    task_names: Mapping[int, str] = MappingProxyType({})
     # Decisions in a second of simulated time: the frame rate of a video of `render()`.
     render_fps: float = 30.0
+
+    def simulators(self) -> list["TensorEnv"]:
+        """The back end of each task, from under any wrappers."""
+        return [self]
 
     @abstractmethod
     def reset(self, seed: int) -> Nest:

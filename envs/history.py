@@ -37,6 +37,10 @@ class History(TensorEnv):
         self.raw_action_space = env.raw_action_space
         self.max_episode_steps = env.max_episode_steps
         self.render_fps = env.render_fps
+        self.task_names = env.task_names
+
+    def simulators(self) -> list[TensorEnv]:
+        return self.env.simulators()
 
     def reset(self, seed: int) -> Nest:
         self._stack = start_history(self.env.reset(seed), self.length)

@@ -1,5 +1,8 @@
 """Builds a task on one of the back ends."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +13,7 @@ from refrl.envs.batched.select import choose_backend, make_batched
 from refrl.envs.build import create_env
 from refrl.envs.group import EnvGroup
 from refrl.envs.history import History
+from refrl.envs.multitask import MultitaskEnv
 from refrl.envs.names import check_id
 from refrl.envs.observations import MIN_IMAGE_SIZE
 from refrl.envs.task import Task
@@ -32,6 +36,25 @@ def make_env(
     _check(task, num_envs, backend)
     env = _make_backend(task, num_envs, backend, torch.device(device), render)
     return History(env, task.history) if task.history > 1 else env
+
+
+def make_multitask_env(
+    tasks: Sequence[Task], *, num_envs: int, render: bool = False, **options: Any
+) -> TensorEnv:
+    """`num_envs` copies in all, shared evenly among `tasks`. The first task is the one rendered."""
+    if num_envs % len(tasks):
+        raise InputError(f"env.num_envs={num_envs} must be a multiple of the {len(tasks)} tasks.")
+    with ExitStack() as unfinished:
+        envs = {}
+        for task in tasks:
+            copies, shown = num_envs // len(tasks), render and not envs
+            envs[task.id] = make_env(
+                replace(task, history=1), num_envs=copies, render=shown, **options
+            )
+            unfinished.callback(envs[task.id].close)
+        env = MultitaskEnv(envs)
+        unfinished.pop_all()
+    return History(env, tasks[0].history) if tasks[0].history > 1 else env
 
 
 def _make_backend(

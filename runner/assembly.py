@@ -1,24 +1,21 @@
 """Builds a run's parts, and brings them to the state of its checkpoint if it has one."""
 
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
 
-from refrl.buffers.experience import load_experience
-from refrl.errors import InputError
 from refrl.runner import fast_path
-from refrl.runner.build import build_agent, build_env, build_eval_env
+from refrl.runner.build import build_agent, build_env, build_eval_env, describe_tasks
 from refrl.runner.collector import Collector, LocalCollector, example_transition
-from refrl.runner.config import plain, tuned_file
+from refrl.runner.config import plain, task_label, tuned_file
 from refrl.runner.console import say, warn
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
 from refrl.runner.loop import Loop
 from refrl.runner.record import CHECKPOINT, RunRecord
-from refrl.runner.storage import build_buffer, rows_to_load
+from refrl.runner.storage import build_buffer, load_files, rows_to_load
 
 
 def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
@@ -31,7 +28,9 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     settings = plain(config.agent)
     if config.offline:  # Each step is then one update.
         settings |= {"warmup_steps": 0, "updates_per_step": 1}
-    agent = build_agent(settings, env.observation_space, env.action_space, config.seed).to(device)
+    tasks = describe_tasks(env, config.env.action_repeat)
+    agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
+    agent.to(device)
     eval_env = resources.enter_context(closing(build_eval_env(config, device)))
     example = example_transition(eval_env, agent)
     if config.eval.video:
@@ -39,7 +38,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     record = RunRecord(config, folder, env)
 
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
-    say(f"Env: {config.env.id} × {env.num_envs}, on the {env.backend} back end")
+    say(f"Env: {task_label(config)} × {env.num_envs}, on the {env.backend} back end")
     if tuned := tuned_file():
         say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
     # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
@@ -49,7 +48,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     saved_capacity = saved["buffer"]["arguments"]["capacity"] if saved else 0
     buffer = build_buffer(config, agent, example, loaded, saved_capacity)
     if not saved and config.buffer.get("load"):
-        _load_files(config, buffer)
+        load_files(config, buffer, env)
 
     counting: dict[str, Any] = {
         "seed": config.seed,
@@ -69,13 +68,6 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         _resume(loop, saved)
     _accelerate(loop, device, chosen)
     return loop
-
-
-def _load_files(config: DictConfig, buffer: Any) -> None:
-    load_experience(buffer, [Path(path).expanduser() for path in config.buffer.load])
-    say(f"Loaded {len(buffer):,} transitions")
-    if config.offline and not buffer.ready:
-        raise InputError("buffer.load holds no whole observation history. Lower env.history.")
 
 
 def _resume(loop: Loop, saved: dict[str, Any]) -> None:
@@ -100,6 +92,5 @@ def _accelerate(loop: Loop, device: torch.device, chosen: dict[str, Any]) -> Non
         compile, reason = chosen["compile"], "as before"
     say(f"Updates: {'compiled' if compile else 'eager'} ({reason})")
     loop.record.choices |= {"compile": compile, "buffer_device": str(loop.buffer.device)}
-    env = loop.record.env
-    parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), getattr(env, "env", env)]
+    parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), *loop.record.env.simulators()]
     fast_path.accelerate(parts, compile, config.cuda_graphs)

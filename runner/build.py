@@ -1,7 +1,9 @@
 """Makes envs and agents from their sections of the config."""
 
 import inspect
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, get_origin
 
 import torch
 from gymnasium import spaces
@@ -10,40 +12,54 @@ from omegaconf import DictConfig
 from refrl.agents.base import Agent
 from refrl.envs.base import TensorEnv
 from refrl.envs.loading import load_callable
-from refrl.envs.make import make_env
+from refrl.envs.make import BACKENDS, make_env, make_multitask_env
 from refrl.envs.task import Task
 from refrl.errors import InputError, did_you_mean
 from refrl.randomness import derive_seed
 from refrl.runner.config import plain
 
-
-def build_task(config: DictConfig) -> Task:
-    settings = plain(config.env)
-    for key in ("name", "num_envs", "backend"):
-        del settings[key]
-    return Task(**settings, info_keys=tuple(config.log.info_keys))
+# The constructor arguments that the runner supplies, and the config cannot.
+SUPPLIED = {
+    "agent": {"self", "observation_space", "action_space", "tasks"},
+    "buffer": {"self", "num_envs", "history", "horizon", "derived_fields", "device", "seed"},
+}
 
 
 def build_env(config: DictConfig, device: torch.device, backend: str | None = None) -> TensorEnv:
     """The training envs. `backend` stands in for `auto`, when a checkpoint has recorded one."""
-    if config.env.backend != "auto" or backend in (None, "adapter"):
+    if config.env.backend != "auto" or backend not in BACKENDS:
         backend = config.env.backend
-    return make_env(
-        build_task(config), num_envs=config.env.num_envs, backend=backend, device=device
-    )
+    return _make(config, num_envs=config.env.num_envs, backend=backend, device=device)
 
 
 def build_eval_env(config: DictConfig, device: torch.device) -> TensorEnv:
     backend = config.eval.backend
     if backend == "auto":
         backend = "subprocess" if config.env.backend == "subprocess" else "gymnasium"
-    return make_env(
-        build_task(config),
-        num_envs=min(config.eval.num_envs, config.eval.episodes),
-        backend=backend,
-        device=device,
-        render=config.eval.video,
-    )
+    copies = min(config.eval.num_envs, config.eval.episodes) * max(1, len(config.env.tasks))
+    return _make(config, num_envs=copies, backend=backend, device=device, render=config.eval.video)
+
+
+def _make(config: DictConfig, **options: Any) -> TensorEnv:
+    settings = plain(config.env)
+    for key in ("name", "tasks", "num_envs", "backend"):
+        del settings[key]
+    task = Task(**settings, info_keys=tuple(config.log.info_keys))
+    if config.env.tasks:
+        return make_multitask_env([replace(task, id=id) for id in config.env.tasks], **options)
+    return make_env(task, **options)
+
+
+def describe_tasks(env: TensorEnv, action_repeat: int) -> list[dict[str, Any]]:
+    """What an agent whose constructor takes `tasks` is told of each."""
+    return [
+        {
+            "action_size": int(spaces.flatdim(simulator.action_space)),
+            "max_episode_steps": simulator.max_episode_steps,
+            "action_repeat": action_repeat,
+        }
+        for simulator in env.simulators()
+    ]
 
 
 def build_agent(
@@ -51,6 +67,7 @@ def build_agent(
     observation_space: spaces.Space[Any],
     action_space: spaces.Space[Any],
     seed: int,
+    tasks: Sequence[dict[str, Any]] = (),
 ) -> Agent:
     """On the CPU, so that a seed gives the same first weights whatever the device."""
     target = settings["_target_"]
@@ -58,6 +75,8 @@ def build_agent(
         target = settings.get("_discrete_target_", target)
     agent_class = load_class("agent", target)
     arguments = constructor_arguments("agent", settings, agent_class)
+    if "tasks" in _parameters(agent_class):
+        arguments["tasks"] = tasks
     # This also seeds whatever a user's agent or env goes on to draw from the global generator.
     torch.manual_seed(derive_seed(seed, "agent"))
     return agent_class(observation_space, action_space, **arguments)
@@ -79,7 +98,7 @@ def constructor_arguments(
         for key, value in settings.items()
         if key not in ("name", *runner_keys) and not (key.startswith("_") and key.endswith("_"))
     }
-    parameters = _parameters(part)
+    parameters = {k: v for k, v in _parameters(part).items() if k not in SUPPLIED[section]}
     for key in arguments.keys() - parameters.keys():
         hint = did_you_mean(key, parameters)
         raise InputError(
@@ -89,20 +108,23 @@ def constructor_arguments(
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in arguments:
             raise InputError(f"{part.__name__} needs {section}.{key}. Add it to its YAML file.")
+        if arguments.get(key, ...) is None and not _takes_none(parameter.annotation):
+            raise InputError(
+                f"{section}={settings['name']} needs a value for {section}.{key}, not null."
+            )
     return arguments
 
 
+def _takes_none(annotation: Any) -> bool:
+    """False only for an annotation that surely rules it out."""
+    return annotation not in (int, float, bool, str) and get_origin(annotation) not in (
+        list,
+        Sequence,
+    )
+
+
 def _parameters(part: type) -> dict[str, inspect.Parameter]:
-    """What the config may give a constructor, and those to which it hands on `**kwargs`."""
-    supplied = {
-        "self",
-        "observation_space",
-        "action_space",
-        "num_envs",
-        "history",
-        "device",
-        "seed",
-    }
+    """Those of a constructor, and of the constructors to which it hands on `**kwargs`."""
     found: dict[str, inspect.Parameter] = {}
     for base in part.__mro__:
         if "__init__" in vars(base):
@@ -111,4 +133,4 @@ def _parameters(part: type) -> dict[str, inspect.Parameter]:
             found = named | found
             if not any(p.kind == p.VAR_KEYWORD for p in own):
                 break
-    return {name: parameter for name, parameter in found.items() if name not in supplied}
+    return found

@@ -58,6 +58,8 @@ def prepare_hydra(overrides: list[str]) -> None:
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda condition, yes, no: yes if condition else no,
         "either": lambda value, fallback: fallback if value is None else value,
+        "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
+        "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,
         "product": lambda *numbers: prod(_numbers(numbers)),
         "max": lambda *numbers: max(_numbers(numbers)),
     }

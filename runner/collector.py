@@ -76,9 +76,9 @@ class LocalCollector(Collector):
 
     def drain(self) -> None:
         self.queued = 0
-        for _, episode in self.tracker.drain():
+        for env, episode in self.tracker.drain():
             self.episodes += 1
-            self.means.add(episode_metrics(episode, "train"))
+            self.means.add(episode_metrics(episode, "train", self.env.task_names.get(env)))
 
     def metrics(self) -> dict[str, float]:
         return self.means.take() | {"train/episodes": self.episodes}

@@ -52,6 +52,10 @@ def checked(composed: DictConfig) -> DictConfig:
     return config
 
 
+def task_label(config: DictConfig) -> str:
+    return "+".join(config.env.tasks) or config.env.id
+
+
 def in_sweep() -> bool:
     return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
@@ -117,7 +121,12 @@ def _check_env(config: DictConfig) -> None:
             f"env.id={env.id} needs env=custom, or it would run with the settings of {env.name}. "
             f"Write {fix}"
         )
-    check_id(env.id)
+    if env.name == "multitask" and len(set(env.tasks)) < max(2, len(env.tasks)):
+        raise InputError("env=multitask needs env.tasks=[a,b], with two or more distinct tasks.")
+    if env.tasks and env.name != "multitask":
+        raise InputError("env.tasks needs env=multitask.")
+    for id in env.tasks or [env.id]:
+        check_id(id)
     reserved = {"return", "length", "episodes", "updates", "value", "entropy", "temperature"}
     reserved |= {"kl", "clip_fraction", "explained_variance", "lr", "video"}
     if taken := sorted(reserved.intersection(config.log.info_keys)):
@@ -133,11 +142,11 @@ def _check_buffer(config: DictConfig) -> None:
         pairs = " or ".join(f"buffer={name}" for name in agent._buffers_)
         raise InputError(
             f"agent={agent.name} does not work with buffer={buffer.name}. Use it with {pairs}. "
-            "sac and td3 take replay, per or lap, and ppo takes rollout."
+            "sac and td3 take replay, per or lap; tdmpc2 sequence, per or lap; and ppo rollout."
         )
     if config.offline and not buffer.get("load"):
         raise InputError(
-            "offline=true learns from saved experience. Give buffer.load=FILE, with sac or td3."
+            "offline=true learns from saved experience. Give buffer.load=FILE. ppo cannot."
         )
     if save := buffer.get("save"):
         path = Path(save).expanduser().absolute()

@@ -79,11 +79,17 @@ class EpisodeTracker:
         self.running[:] = state["running"].numpy()
 
 
-def episode_metrics(episode: Episode, prefix: str) -> dict[str, float]:
+def episode_metrics(episode: Episode, prefix: str, task: str | None) -> dict[str, float]:
     """The episode's values by metric name, without the info keys that it never reported."""
     for key in (key for key, value in episode.items() if np.isnan(value)):
         warn(
             f"An episode ended with no {key!r} in its info (log.info_keys). "
             f"{prefix}/{key} averages only the episodes that have it."
         )
-    return {f"{prefix}/{key}": value for key, value in episode.items() if not np.isnan(value)}
+    suffixes = ["", f"/{task}"] if task else [""]
+    return {
+        f"{prefix}/{key}{suffix}": value
+        for key, value in episode.items()
+        for suffix in suffixes
+        if not np.isnan(value)
+    }

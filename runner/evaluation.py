@@ -21,7 +21,7 @@ from refrl.runner.video import VideoWriter
 @dataclass
 class Evaluator:
     env: TensorEnv
-    episodes: int
+    episodes: int  # Of each task.
     deterministic: bool
     seed: int
     action_repeat: int = 1
@@ -36,16 +36,17 @@ class Evaluator:
                 film = stack.enter_context(closing(VideoWriter(video, self.env.render_fps))).add
             episodes = self.play(agent, step, film)
         means = Means()
-        for episode in episodes:
-            means.add(episode_metrics(episode, "eval"))
+        for env, episode in episodes:
+            means.add(episode_metrics(episode, "eval", self.env.task_names.get(env)))
         return means.take()
 
     def play(
         self, agent: Agent, step: int, film: Callable[[np.ndarray], None] | None = None
-    ) -> list[Episode]:
+    ) -> list[tuple[int, Episode]]:
         """Each env plays a fixed share. Taking the first to finish would favour short episodes."""
         env, count = self.env, self.env.num_envs
-        owed = (self.episodes + np.arange(count)[::-1]) // count
+        copies = count // len(env.simulators())
+        owed = np.resize((self.episodes + np.arange(copies)[::-1]) // copies, count)
         tracker = EpisodeTracker(count, self.action_repeat, self.info_keys)
         mode: Mode = "greedy" if self.deterministic else "sample"
         random = RandomStream(derive_seed(self.seed, "evaluation actions", step))
@@ -63,7 +64,7 @@ class Evaluator:
                 film = None if index == 0 else film  # The video shows one episode.
                 if owed[index]:
                     owed[index] -= 1
-                    episodes.append(episode)
+                    episodes.append((index, episode))
         return episodes
 
     def _cut(self, tracker: EpisodeTracker) -> list[tuple[int, Episode]]:

@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import sysconfig
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -85,9 +86,11 @@ def accelerate(
         torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
     for part in parts:
         for name in (*part.compiled_methods, *part.captured_methods):
-            method = getattr(part, name)
+            *path, attribute = name.split(".")
+            owner = reduce(getattr, path, part)
+            method = getattr(owner, attribute)
             if compile and name in part.compiled_methods:
                 method = torch.compile(method, fullgraph=True, dynamic=False, backend=backend)
             if cuda_graphs and part.device.type == "cuda":
                 method = Graphed(method)
-            setattr(part, name, method)
+            setattr(owner, attribute, method)

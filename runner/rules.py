@@ -56,6 +56,7 @@ FRACTION = number("a number from 0 to 1", lambda x: 0 <= x <= 1)
 DEVICE = Rule(
     "auto, cpu, cuda or cuda:N", lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
 )
+WIDTHS = list_of(COUNT, "[256,256]")
 BACKEND = one_of("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp")
 
 RULES: dict[str, Rule] = {
@@ -71,6 +72,7 @@ RULES: dict[str, Rule] = {
     "collector.name": one_of("local"),
     "env.name": TEXT,
     "env.id": either(TEXT, None),
+    "env.tasks": list_of(TEXT, "[Hopper-v5,Ant-v5]"),
     "env.kwargs": Rule("a mapping, such as +env.kwargs.size=5", lambda x: isinstance(x, dict)),
     "env.wrappers": list_of(
         Rule("a wrapper", lambda x: isinstance(x, str | dict)), "[module:Name]", or_single=True
@@ -110,19 +112,19 @@ RULES: dict[str, Rule] = {
     "buffer.min_priority": POSITIVE,
     "buffer.max_priority": either(POSITIVE, None),
     "buffer.sort_every": COUNT,
-    "agent.gamma": FRACTION,
+    "agent.gamma": either(FRACTION, None),
     "agent.lr": POSITIVE,
     "agent.batch_size": either(COUNT, None),
-    "agent.hidden": list_of(COUNT, "[256,256]"),
+    "agent.hidden": either(WIDTHS, None),
     "agent.activation": TEXT,
     "agent.layer_norm": FLAG,
     "agent.image_channels": COUNT,
     "agent.image_features": COUNT,
     "agent.image_shift": whole(0),
     "agent.tau": number("a number above 0 and up to 1", lambda x: 0 < x <= 1),
-    "agent.warmup_steps": whole(0),
+    "agent.warmup_steps": either(whole(0), None),
     "agent.updates_per_step": POSITIVE,
-    "agent.num_critics": COUNT,
+    "agent.num_critics": either(COUNT, None),
     "agent.temperature": NON_NEGATIVE,
     "agent.learn_temperature": FLAG,
     "agent.target_entropy": either(REAL, None),
@@ -147,4 +149,23 @@ RULES: dict[str, Rule] = {
     "agent.orthogonal": FLAG,
     "agent.initial_log_std": REAL,
     "agent.value_chunk_size": either(COUNT, None),
+    "agent.model_size": one_of(1, 5, 19, 48, 317),
+    "agent.encoder_hidden": either(WIDTHS, None),
+    "agent.latent_size": either(COUNT, None),
+    "agent.task_embedding_size": COUNT,
+    "agent.episodic": FLAG,
+    "agent.dropout": number("a number from 0 to below 1", lambda x: 0 <= x < 1),
+    "agent.horizon": COUNT,
+    "agent.encoder_lr_scale": POSITIVE,
+    "agent.rho": FRACTION,
+    "agent.consistency_coef": NON_NEGATIVE,
+    "agent.reward_coef": NON_NEGATIVE,
+    "agent.termination_coef": NON_NEGATIVE,
+    "agent.plan": FLAG,
+    "agent.iterations": either(COUNT, None),
+    "agent.samples": COUNT,
+    "agent.prior_samples": whole(0),
+    "agent.elites": COUNT,
+    "agent.min_std": NON_NEGATIVE,
+    "agent.max_std": POSITIVE,
 }

@@ -9,13 +9,16 @@ from omegaconf import DictConfig
 
 from refrl.agents.base import Agent
 from refrl.buffers import ReplayBuffer
-from refrl.buffers.experience import describe_experience
+from refrl.buffers.experience import count_rows, load_experience
 from refrl.buffers.prefetch import Prefetcher
+from refrl.envs.base import TensorEnv
+from refrl.envs.history import History
+from refrl.envs.multitask import MultitaskEnv
 from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import derive_seed
 from refrl.runner.build import constructor_arguments, load_class
-from refrl.runner.config import plain
+from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
 from refrl.runner.fast_path import resolve_device
 
@@ -39,7 +42,8 @@ def build_buffer(
     arguments |= agent.buffer_arguments
     arguments |= {"num_envs": config.env.num_envs, "seed": derive_seed(config.seed, "buffer")}
     if replays:
-        fillable = max(loaded_rows + _rows_of_run(config), least_capacity)
+        window = arguments.get("horizon") or settings["n_step"]
+        fillable = max(loaded_rows + _rows_of_run(config, window), least_capacity)
         arguments |= {
             "history": config.env.history,
             "capacity": min(settings["capacity"], fillable),
@@ -90,22 +94,44 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def _rows_of_run(config: DictConfig) -> int:
+def _rows_of_run(config: DictConfig, window: int) -> int:
     """The most rows that the run can write. An episode of one step takes two."""
     envs = config.env.num_envs
     decisions = 0 if config.offline else -(-config.steps // (envs * config.env.action_repeat))
-    return envs * max(2 * decisions, config.buffer.n_step + 2)
+    return envs * max(2 * decisions, window + 2)
 
 
 def rows_to_load(config: DictConfig) -> int:
     """The rows that the files of `buffer.load` will take."""
-    rows = 0
-    for path in config.buffer.get("load", []):
-        count, task = describe_experience(Path(path).expanduser())
-        rows += count + config.env.num_envs
-        if task not in (None, config.env.id):
-            warn(f"{path} was recorded on {task}, and this run is on {config.env.id}.")
-    return rows
+    files = [Path(path).expanduser() for path in config.buffer.get("load", [])]
+    return sum(count_rows(file) + config.env.num_envs for file in files)
+
+
+def load_files(config: DictConfig, buffer: Any, env: TensorEnv) -> None:
+    """Fill the buffer from `buffer.load`. A multi-task run also takes its tasks' own files."""
+    label, inner = task_label(config), env.env if isinstance(env, History) else env
+
+    def convert(fields: dict[str, Nest], task: str | None) -> dict[str, Nest]:
+        if isinstance(inner, MultitaskEnv) and task != label:
+            if task not in inner.envs:
+                raise InputError(
+                    f"buffer.load has experience of {task}, which is not in env.tasks."
+                )
+            return inner.adopt(fields, task)
+        if task not in (None, label):
+            warn(f"buffer.load has experience of {task}, and this run is on {label}.")
+        return fields
+
+    load_experience(buffer, [Path(path).expanduser() for path in config.buffer.load], convert)
+    say(f"Loaded {len(buffer):,} transitions")
+    if rows_to_load(config) > buffer.slots:
+        warn(
+            "buffer.load has more than fits, so its first rows are left out. Raise buffer.capacity."
+        )
+    if config.offline and not buffer.ready:
+        raise InputError(
+            f"buffer.load has no episode with a whole window of {buffer.window} steps."
+        )
 
 
 def _own_cgroup() -> Path | None:

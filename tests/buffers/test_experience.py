@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from refrl.buffers import ReplayBuffer
-from refrl.buffers.experience import describe_experience, load_experience, save_experience
+from refrl.buffers.experience import EXPERIENCE, count_rows, load_experience, save_experience
 from refrl.errors import InputError
 
 
@@ -34,12 +34,12 @@ def test_a_version_1_file_still_loads():
     expected = {"obs": obs, "action": obs.long(), "reward": obs, "next_obs": obs + 1}
     expected |= {"terminated": obs == 1, "truncated": (obs == 12) | (obs == 5)}
     assert_close(buffer.read(), expected)
-    assert describe_experience(path) == (9, "Task-v0")
+    assert (count_rows(path), EXPERIENCE.load(path)["task"]) == (9, "Task-v0")
 
 
 def test_only_filled_rows_are_saved(saved):
     path = saved(range(5), capacity=100_000)
-    assert describe_experience(path) == (6, "Task-v0")
+    assert (count_rows(path), EXPERIENCE.load(path)["task"]) == (6, "Task-v0")
     assert path.stat().st_size < 10_000
 
 

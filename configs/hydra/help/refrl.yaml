@@ -8,13 +8,14 @@ template: |
     python train.py agent=sac buffer=per                  # Pendulum-v1, in a minute or two
     python train.py agent=td3 env=HalfCheetah-v5 steps=1e6 seed=3
     python train.py agent=ppo env=CartPole-v1
+    python train.py agent=tdmpc2 env=walker-walk
     python train.py env=custom env.id=my_module:MyEnv +env.kwargs.size=5
     python train.py -m agent=sac,td3 seed=1,2,3 out=sweeps/a
 
   Choices:
-    agent   sac, td3 or ppo
-    buffer  replay, per or lap for sac and td3; rollout for ppo
-    env     a gymnasium id, a DeepMind Control task such as walker-walk, or custom
+    agent   sac, td3, ppo or tdmpc2
+    buffer  replay, per or lap for sac and td3; rollout for ppo; sequence, per or lap for tdmpc2
+    env     a gymnasium id, a DeepMind Control task such as walker-walk, custom or multitask
     preset  gpu, for many envs and large batches
 
   A run writes to a new folder under outputs/, or to out=FOLDER.

@@ -1,0 +1,225 @@
+"""Joins the model, the planner and the learner, with the paper's heuristics."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
+from refrl.agents.encoder import random_shift
+from refrl.agents.off_policy import bounded_action_size
+from refrl.agents.tdmpc2.learner import Learner, Noise
+from refrl.agents.tdmpc2.model import MODEL_SIZES, SIMNORM_GROUP, Sizes, WorldModel
+from refrl.agents.tdmpc2.planner import Planner
+from refrl.buffers import ReplayBuffer
+from refrl.errors import InputError
+from refrl.nested import Nest, map_leaves
+from refrl.randomness import RandomStream
+
+# A run stops if no episode has lasted a whole window after this many windows' worth of steps.
+PATIENCE = 10
+
+
+class TDMPC2(Agent):
+    """`tasks` gives each task's `action_size`, `max_episode_steps` and `action_repeat`.
+
+    With several, an observation is {"state": padded vector, "task": one-hot}.
+    """
+
+    compiled_methods = ("learner.learn", "planner.refine")
+    captured_methods = ("planner.follow_prior",)
+    policy_parts = ("model",)
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        *,
+        tasks: Sequence[Mapping[str, Any]],
+        model_size: int,
+        encoder_hidden: Sequence[int] | None,
+        hidden: Sequence[int] | None,
+        latent_size: int | None,
+        num_critics: int | None,
+        task_embedding_size: int,
+        episodic: bool,
+        dropout: float,
+        image_channels: int,
+        image_features: int,
+        image_shift: int,
+        gamma: float | None,
+        warmup_steps: int | None,
+        updates_per_step: float,
+        batch_size: int,
+        horizon: int,
+        lr: float,
+        encoder_lr_scale: float,
+        max_grad_norm: float | None,
+        tau: float,
+        rho: float,
+        consistency_coef: float,
+        reward_coef: float,
+        value_coef: float,
+        termination_coef: float,
+        entropy_coef: float,
+        plan: bool,
+        iterations: int | None,
+        samples: int,
+        prior_samples: int,
+        elites: int,
+        min_std: float,
+        max_std: float,
+        temperature: float,
+    ) -> None:
+        super().__init__()
+        actions = bounded_action_size(action_space, "tdmpc2")
+        self.sizes = _sizes(model_size, encoder_hidden, hidden, latent_size, num_critics)
+        self.multitask = len(tasks) > 1
+        self.dropout = dropout
+        self.updates_per_step = updates_per_step
+        self.batch_size = batch_size
+        self.horizon = horizon
+        self.buffer_arguments = {"horizon": horizon}
+        self.plans = plan
+        if warmup_steps is None:
+            warmup_steps = max(max(1000, 5 * _decisions(t)) * t["action_repeat"] for t in tasks)
+        self.warmup_steps = warmup_steps
+
+        if self.multitask:
+            assert isinstance(observation_space, spaces.Dict)
+            observation_space = observation_space["state"]
+        self.model = WorldModel(
+            observation_space,
+            [task["action_size"] for task in tasks],
+            [_discount(task) if gamma is None else gamma for task in tasks],
+            self.sizes,
+            embedding_size=task_embedding_size if self.multitask else 0,
+            episodic=episodic,
+            image_channels=image_channels,
+            image_features=image_features,
+        )
+        self.image_shift = image_shift if self.model.features.towers else 0
+        self.learner = Learner(
+            self.model,
+            lr=lr,
+            encoder_lr_scale=encoder_lr_scale,
+            max_grad_norm=max_grad_norm,
+            tau=tau,
+            rho=rho,
+            coefficients={
+                "consistency": consistency_coef,
+                "reward": reward_coef,
+                "critic": value_coef,
+                "termination": termination_coef,
+            },
+            entropy_coef=entropy_coef,
+        )
+        self.planner = Planner(
+            self.model,
+            num_critics=self.sizes.num_critics,
+            iterations=iterations or (8 if actions >= 20 else 6),
+            samples=samples,
+            prior_samples=prior_samples,
+            elites=elites,
+            min_std=min_std,
+            max_std=max_std,
+            temperature=temperature,
+        )
+
+    def initial_state(self, num_envs: int) -> Tensor:
+        """The planner's warm start."""
+        return torch.zeros(num_envs, self.horizon, self.model.action_size, device=self.device)
+
+    @torch.no_grad()
+    def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
+        obs, task = self._split(obs)
+        shape = (len(task), self.model.action_size)
+        if mode == "train" and self.progress.step < self.warmup_steps:
+            action = (2 * random.uniform(shape, self.device) - 1) * self.model.action_masks[task]
+        elif self.plans:
+            z = self.model.encode(obs, task)
+            action, state = self.planner.plan(z, task, state, mode != "greedy", random)
+        else:
+            noise = random.normal(shape, self.device) * (mode != "greedy")
+            action = self.model.policy(self.model.encode(obs, task), task, noise)[0]
+        return Decision(action, state, {})
+
+    def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
+        """The warm-up's steps count too: their updates come in one burst when it ends."""
+        decisions = steps / self.progress.action_repeat if steps >= self.warmup_steps else 0
+        return math.floor(round(decisions * self.updates_per_step, 6))
+
+    def updates_due(self, buffer: ReplayBuffer) -> int:
+        due = self.planned_updates(self.progress.step, buffer) - self.updates
+        if due <= 0 or buffer.ready:
+            return max(due, 0)
+        if len(buffer) >= PATIENCE * self.horizon * buffer.num_envs:
+            raise InputError(
+                f"No stored episode lasts agent.horizon={self.horizon} decisions, so there is no "
+                "window to learn from. Lower agent.horizon, or make the episodes longer."
+            )
+        return 0
+
+    def update(self, buffer: ReplayBuffer) -> Metrics:
+        batch = buffer.sample_windows(self.batch_size)
+        steps = (self.horizon + 1, self.batch_size)
+        obs, task = self._split(map_leaves(lambda x: x.flatten(0, 1), batch.obs))
+        if self.image_shift:
+            shift = self.random.integers(2 * self.image_shift + 1, (len(task), 2), self.device)
+            obs = random_shift(obs, shift - self.image_shift)
+        batch = batch._replace(obs=map_leaves(lambda x: x.unflatten(0, steps), obs))
+        td_error, metrics = self.learner.learn(self.model, batch, task[: steps[1]], self._noise())
+        buffer.update_priorities(batch.index, td_error)
+        self.updates += 1
+        return metrics
+
+    def _split(self, obs: Nest) -> tuple[Nest, Tensor]:
+        """A batch of observations without their tasks, and the tasks."""
+        if not self.multitask:
+            return obs, torch.zeros(batch_size_of(obs), dtype=torch.int64, device=self.device)
+        one_hot = obs["task"] if obs["task"].ndim == 2 else obs["task"][:, -1]
+        return obs["state"], one_hot.argmax(1)
+
+    def _noise(self) -> Noise:
+        critics, device = self.sizes.num_critics, self.device
+
+        def draws(steps: int, members: int) -> tuple[Tensor, Tensor, Tensor | None]:
+            action = self.random.normal((steps, self.batch_size, self.model.action_size), device)
+            return action, self.random.permutation(critics, device)[:2], keep(steps, members)
+
+        def keep(steps: int, members: int) -> Tensor | None:
+            if not self.dropout:
+                return None
+            shape = (members, steps * self.batch_size, self.sizes.hidden[0])
+            return self.random.uniform(shape, device).ge_(self.dropout).div_(1 - self.dropout)
+
+        return Noise(*draws(self.horizon, critics), *draws(self.horizon + 1, 2))
+
+
+def _sizes(model_size: int, *overrides: Any) -> Sizes:
+    if model_size not in MODEL_SIZES:
+        raise InputError(f"agent.model_size={model_size} must be one of {list(MODEL_SIZES)}.")
+    pairs = zip(MODEL_SIZES[model_size], overrides, strict=True)
+    sizes = Sizes._make(default if override is None else override for default, override in pairs)
+    if sizes.latent_size % SIMNORM_GROUP or sizes.num_critics < 2 or not sizes.hidden:
+        raise InputError(
+            f"TD-MPC2 needs an agent.latent_size that {SIMNORM_GROUP} divides, an "
+            "agent.num_critics of 2 or more, and at least one width in agent.hidden."
+        )
+    return sizes
+
+
+def _decisions(task: Mapping[str, Any]) -> int:
+    if task["max_episode_steps"] is None:
+        raise InputError(
+            "TD-MPC2 takes its discount and warm-up from the time limit, and this env declares "
+            "none. Set env.max_episode_steps, or both agent.gamma and agent.warmup_steps."
+        )
+    return -(-task["max_episode_steps"] // task["action_repeat"])
+
+
+def _discount(task: Mapping[str, Any]) -> float:
+    return min(max(1 - 5 / _decisions(task), 0.95), 0.995)

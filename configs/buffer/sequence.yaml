@@ -1,0 +1,5 @@
+defaults:
+  - replay
+
+name: sequence
+_target_: refrl.buffers.SequenceBuffer
