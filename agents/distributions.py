@@ -25,11 +25,16 @@ def tanh_log_det(u: Tensor) -> Tensor:
     return 2 * (math.log(2) - u - nn.functional.softplus(-2 * u))
 
 
-def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """tanh(mean + std · noise) and its log-density. `outputs` is the mean, then the log std."""
+def gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """mean + std · noise, and the log std. `outputs` is the mean, then the log std."""
     mean, log_std = outputs.chunk(2, -1)
     log_std = log_std.clamp(*LOG_STD_RANGE)
-    u = mean + log_std.exp() * noise
+    return mean + log_std.exp() * noise, log_std
+
+
+def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The tanh of a `gaussian` sample, and its log-density."""
+    u, log_std = gaussian(outputs, noise)
     return u.tanh(), gaussian_log_prob(noise, log_std) - tanh_log_det(u).sum(-1)
 
 

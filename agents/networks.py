@@ -72,7 +72,8 @@ class EnsembleLinear(nn.Module):
             x = x.expand(len(weight), -1, -1)
         elif len(x) < len(weight):
             weight, bias = weight[: len(x)], bias[: len(x)]
-        return torch.baddbmm(bias, x, weight)
+        # Compiled, the bias joins the activation's kernel, where `baddbmm` would copy it first.
+        return torch.bmm(x, weight) + bias
 
 
 class EnsembleLayerNorm(nn.Module):

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from refrl.agents.base import Metrics
-from refrl.agents.distributions import squashed_gaussian
+from refrl.agents.distributions import gaussian, squashed_gaussian
 from refrl.agents.networks import soft_update
 from refrl.agents.off_policy import OffPolicyAgent, bounded_action_size, q_values
 from refrl.agents.optimizer import Adam
@@ -38,7 +38,7 @@ class SAC(OffPolicyAgent):
         return random.normal((envs, self.action_size), device)
 
     def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
-        return squashed_gaussian(self.actor(self.encoder(obs)), noise)[0]
+        return gaussian(self.actor(self.encoder(obs)), noise)[0].tanh()
 
     def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
         noise = self.random.normal((2, *batch.action.shape), batch.action.device)
