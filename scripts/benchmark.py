@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from refrl.errors import RefrlError
 from refrl.runner.fast_path import configure_torch
 from refrl.runner.provenance import hardware
-from refrl.scripts import benchmark_envs, benchmark_training
+from refrl.scripts import benchmark_envs, benchmark_planner, benchmark_training
 
-WORK = (*benchmark_training.WORK, "envs")
+WORK = (*benchmark_training.WORK, "envs", "tdmpc2")
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--windows", type=int, default=5, help="timed stretches of each work")
     parser.add_argument(
-        "--no-compile", action="store_true", help="time refrl's training eagerly, as short runs go"
+        "--no-compile", action="store_true", help="time refrl's agents only eagerly"
     )
     arguments = parser.parse_args()
     if arguments.windows < 1:
@@ -27,10 +27,12 @@ def main() -> None:
     try:
         machine = hardware(configure_torch(arguments.device, "auto"))
         print(f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32")
-        if training := [name for name in arguments.only if name != "envs"]:
+        if training := [name for name in arguments.only if name in benchmark_training.WORK]:
             _print_training(training, arguments.device, arguments.windows, not arguments.no_compile)
         if "envs" in arguments.only:
             _print_envs(arguments.device, arguments.windows)
+        if "tdmpc2" in arguments.only:
+            _print_planner(arguments.device, arguments.windows, not arguments.no_compile)
     except RefrlError as error:
         sys.exit(f"Error: {error}")
 
@@ -65,6 +67,14 @@ def _print_envs(device: str, seconds: float) -> None:
         rate = row["steps_per_second"]
         ratio = rate / first.setdefault(row["work"], rate)
         _print_row(row["work"], row["contender"], f"{rate:,.0f}", f"{ratio:.1f}×")
+
+
+def _print_planner(device: str, windows: int, compile: bool) -> None:
+    print(f"\nTD-MPC2 with its default settings on {benchmark_planner.ENV}, in ms a call\n")
+    _print_header("work", "code", "median", "range")
+    for (work, code), seconds in benchmark_planner.measure(device, windows, compile).items():
+        spread = f"{min(seconds) * 1e3:,.0f} to {max(seconds) * 1e3:,.0f}"
+        _print_row(work, code, f"{statistics.median(seconds) * 1e3:,.0f}", spread)
 
 
 def _print_header(*cells: str) -> None:

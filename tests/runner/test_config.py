@@ -18,7 +18,8 @@ def test_spellings_of_a_million_are_one_integer(text):
 
 
 @pytest.mark.parametrize(
-    ("agent", "buffer"), [("sac", "replay"), ("td3", "replay"), ("ppo", "rollout")]
+    ("agent", "buffer"),
+    [("sac", "replay"), ("td3", "replay"), ("ppo", "rollout"), ("tdmpc2", "sequence")],
 )
 def test_an_agent_brings_its_buffer(agent, buffer):
     assert config(f"agent={agent}").buffer.name == buffer
@@ -37,6 +38,12 @@ def test_bare_agents_have_the_papers_settings():
     assert plain(config("agent=td3", "env=Hopper-v5").agent).items() >= (shared | td3).items()
     ppo = config("agent=ppo", "env=Hopper-v5")
     assert (ppo.buffer.capacity, ppo.agent.epochs, ppo.agent.batch_size) == (2048, 10, 64)
+
+
+def test_tdmpc2_repeats_actions_and_ignores_termination_only_on_deepmind_control():
+    control, gym = (compose("agent=tdmpc2", f"env={env}") for env in ("walker-walk", "Hopper-v5"))
+    assert (control.env.action_repeat, control.agent.episodic) == (2, False)
+    assert (gym.env.action_repeat, gym.agent.episodic) == (1, True)
 
 
 def test_rank_based_priorities_bring_their_own_exponents():
@@ -68,7 +75,7 @@ def test_the_gpu_preset_sets_only_known_keys(agent):
 
 
 def test_every_key_has_a_rule_and_every_rule_a_key():
-    choices = [["buffer=per"], ["agent=td3", "buffer=lap"], ["agent=ppo"]]
+    choices = [["buffer=per"], ["agent=td3", "buffer=lap"], ["agent=ppo"], ["agent=tdmpc2"]]
     keys = {key for choice in choices for key in flatten(plain(config(*choice)))}
     assert {k for k in keys if not k.endswith("_")} - {"agent.name", "buffer.name"} == RULES.keys()
 
@@ -121,7 +128,8 @@ CUSTOM = "env=custom env.id=run_envs:"
         ("+buffer.seed=1", "buffer.seed is not a key"),
         ("agent._target_=nowhere.Agent", "no module nowhere"),
         ("agent.activation=swish", "Use one of relu"),
-        ("agent.batch_size=null", "only suits a rollout"),
+        ("agent.batch_size=null", "needs a value for agent.batch_size"),
+        ("agent.hidden=null", "needs a value for agent.hidden"),
         ("agent=td3 env=CartPole-v1", "Use agent=ppo or agent=sac"),
         (f"{CUSTOM}Unbounded", "needs bounded actions"),
         (f"{CUSTOM}OldApi", "step has another API"),

@@ -25,6 +25,13 @@ CASES = {
     ],
     "sac-discrete": [*TINY["sac"], "env=CartPole-v1", "env.num_envs=2"],
     "td3-lap": [*TINY["td3"], "buffer=lap", "env=Hopper-v5", *BUSY],
+    "tdmpc2-per": [
+        *TINY["tdmpc2"],
+        "buffer=per",
+        *BUSY,
+        "buffer.n_step=1",
+        "agent.warmup_steps=80",
+    ],
     "ppo": [*TINY["ppo"], "env.num_envs=2"],
 }
 
@@ -61,7 +68,7 @@ def test_an_interrupted_run_continues_bit_for_bit(tmp_path, monkeypatch, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["sac-per", "td3-lap", "ppo"])
+@pytest.mark.parametrize("case", ["sac-per", "td3-lap", "ppo", "tdmpc2-per"])
 def test_a_killed_process_continues_from_its_checkpoint(tmp_path, case):
     overrides = [*CASES[case], SIGNALLER, "checkpoint.every=90"]
     train(tmp_path / "straight", *overrides)

@@ -32,7 +32,11 @@ def test_the_run_folder(tmp_path, agent):
 
     result = summary(tmp_path)
     assert (result["status"], result["step"]) == ("finished", 230)
-    assert result["updates"] == logged[-1]["train/updates"] == (44 if agent == "ppo" else 170)
+    assert (
+        result["updates"]
+        == logged[-1]["train/updates"]
+        == {"ppo": 44, "tdmpc2": 23}.get(agent, 170)
+    )
     assert result["eval_return"] == logged[-1]["eval/return"] == score
     assert result["versions"]["torch"] == torch.__version__
     assert result.keys() >= {"seconds", "steps_per_second", "commit", "hardware"}

@@ -15,7 +15,7 @@ from refrl.errors import InputError
 from refrl.randomness import derive_seed
 
 
-@pytest.mark.parametrize("agent", TINY)
+@pytest.mark.parametrize("agent", ["sac", "td3", "ppo"])
 def test_a_loaded_policy_earns_the_return_that_was_logged(tmp_path, agent):
     train(tmp_path, *TINY[agent], "env.history=2", "eval.episodes=1")
     ours = make_env(Task("Pendulum-v1"))

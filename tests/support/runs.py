@@ -16,10 +16,19 @@ DEFAULTS = ["wandb.mode=disabled", "device=cpu", "threads=1"]
 # Overrides for a run of about a second, by agent.
 _SHORT = ["steps=200", "log.every=50", "eval.every=100", "eval.episodes=2", "agent.hidden=[16]"]
 _SHORT += ["env.max_episode_steps=15", "agent.batch_size=16", "tuned=none"]
+_PLANNER = ["agent.encoder_hidden=[8]", "agent.latent_size=8", "agent.num_critics=3"]
+_PLANNER += ["agent.iterations=1", "agent.samples=8", "agent.prior_samples=2", "agent.elites=4"]
 TINY = {
     "sac": ["agent=sac", *_SHORT, "agent.warmup_steps=60"],
     "td3": ["agent=td3", *_SHORT, "agent.warmup_steps=60"],
     "ppo": ["agent=ppo", *_SHORT, "buffer.length=20", "agent.epochs=2"],
+    "tdmpc2": [
+        "agent=tdmpc2",
+        *_SHORT,
+        "agent.warmup_steps=150",
+        "agent.updates_per_step=0.1",
+        *_PLANNER,
+    ],
 }
 
 
