@@ -82,10 +82,11 @@ class Policy:
             )
             self._shared = seen
         seen = padded_space(seen, (self._history,)) if self._history > 1 else seen
+        settings = contents["config"]["agent"]
+        if contents["config"]["offline"]:  # As in training, where no time limit had to give one.
+            settings = settings | {"warmup_steps": 0}
         with torch.random.fork_rng(devices=[]):
-            self.agent = build_agent(
-                contents["config"]["agent"], seen, chosen, 0, contents["tasks"]
-            )
+            self.agent = build_agent(settings, seen, chosen, 0, contents["tasks"])
         if contents["weights"].keys() != self.agent.policy_state_dict().keys():
             raise InputError(
                 "The policy's weights do not fit its agent's class, which has changed."
