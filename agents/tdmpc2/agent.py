@@ -156,7 +156,8 @@ class TDMPC2(Agent):
         due = self.planned_updates(self.progress.step, buffer) - self.updates
         if due <= 0 or buffer.ready:
             return max(due, 0)
-        if len(buffer) >= PATIENCE * self.horizon * buffer.num_envs:
+        decisions = self.progress.step / (self.progress.action_repeat * buffer.num_envs)
+        if decisions >= PATIENCE * self.horizon:
             raise InputError(
                 f"No stored episode lasts agent.horizon={self.horizon} decisions, so there is no "
                 "window to learn from. Lower agent.horizon, or make the episodes longer."

@@ -93,7 +93,7 @@ class Learner(nn.Module):
         self._step_model(torch.stack([self.coefficients[k] * v for k, v in losses.items()]).sum())
         if model.embeddings is not None:
             with torch.no_grad():
-                model.embeddings /= model.embeddings.norm(dim=1, keepdim=True).clamp(min=1)
+                model.embeddings.div_(model.embeddings.norm(dim=1, keepdim=True).clamp(min=1))
 
         # The prior, eq. 4:  maximise Q(z, π(z)) / scale + β entropy, with the model held fixed.
         z = z.detach()

@@ -16,9 +16,8 @@ def encode(value: Tensor) -> Tensor:
 
 def decode(logits: Tensor) -> Tensor:
     """The bins are averaged on the log scale, which is undone last."""
-    symlog = (logits.softmax(-1) * torch.linspace(-LIMIT, LIMIT, BINS, device=logits.device)).sum(
-        -1
-    )
+    centres = torch.linspace(-LIMIT, LIMIT, BINS, device=logits.device)
+    symlog = (logits.softmax(-1) * centres).sum(-1)
     return symlog.sign() * symlog.abs().expm1()
 
 
