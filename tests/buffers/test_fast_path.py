@@ -7,10 +7,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from refrl.buffers import PrioritizedBuffer, ReplayBuffer, RolloutBuffer
+from refrl.buffers.sum_tree import TOP_SIZE
 from refrl.nested import map_leaves
 from refrl.runner.fast_path import accelerate
 
-SETTINGS = [{}, {"n_step": 3, "history": 2}]
+SETTINGS = [{}, {"n_step": 3, "history": 2}, {"horizon": 3, "history": 2}]
 
 
 class Ops(TorchDispatchMode):
@@ -41,8 +42,8 @@ def transition(t, buffer, device):
 
 def cycle(buffer, fields):
     buffer.add(fields)
-    batch = buffer.sample(8, gamma=0.9)
-    buffer.update_priorities(batch.index, batch.reward)
+    batch = buffer.sample_windows(8) if buffer.horizon else buffer.sample(8, gamma=0.9)
+    buffer.update_priorities(batch.index, batch.reward[0] if buffer.horizon else batch.reward)
     return batch._asdict()
 
 
@@ -82,7 +83,8 @@ def test_a_rollout_never_waits_for_the_device_or_leaves_it():
 def test_captured_methods_repeat_the_same_ops_and_draw_nothing(make_replay, settings):
     """A graph replays what it once recorded, so no Python state may reach an op."""
     buffer = warmed(make_replay(20, num_envs=2, **settings))
-    records = {name: [] for name in buffer.captured_methods}
+    unused = "_draw" if buffer.horizon else "_draw_windows"
+    records = {name: [] for name in buffer.captured_methods if name != unused}
 
     def recorded(name, method):
         def call(*args):
@@ -126,6 +128,15 @@ def test_a_step_takes_few_ops():
         with Ops() as ops:
             cycle(buffer, fields)
         assert len(ops.calls) <= most
+
+
+def test_the_work_of_drawing_windows_does_not_grow_with_the_ring():
+    buffer = warmed(ReplayBuffer(100_000_000, horizon=3, device="meta"))
+    with Ops() as ops:
+        buffer.sample_windows(8)
+    # An op's result is the last of its values. Views, which cost nothing, aside.
+    sizes = [values[-1] for op, values in ops.calls if not op.is_view]
+    assert max(size.numel() for size in sizes if isinstance(size, torch.Size)) <= TOP_SIZE
 
 
 def test_it_works_when_torch_must_be_deterministic(make_replay):

@@ -76,27 +76,28 @@ class Column:
             if step and at - min(history, len(step.episode)) + 1 >= len(self.rows) - ring
         ]
 
-    def window(self, at, n_step):
+    def window(self, at, length, whole):
         steps = []
-        for step in self.rows[at : at + n_step]:
+        for step in self.rows[at : at + length]:
             if step is None:
                 return None
             steps.append(step)
             if step.ended:
                 break
-        return steps
+        return None if whole and len(steps) < length else steps
 
 
 class Pair:
-    """A buffer and its model, fed alike."""
+    """A buffer and its model, fed alike. With `sequences`, the `length` is a horizon."""
 
-    def __init__(self, kind, envs, spare, n_step, history, longest, nested, seed):
-        self.kind, self.n_step, self.history, self.nested = kind, n_step, history, nested
-        rows = n_step + 2 + spare
+    def __init__(self, kind, envs, spare, length, history, longest, nested, seed, sequences):
+        self.length, self.history, self.nested, self.sequences = length, history, nested, sequences
+        self.arguments = {"horizon" if sequences else "n_step": length, "history": history}
+        rows = length + 2 + spare
         self.ring = rows + history
         self.rng = random.Random(seed)
         self.columns = [Column(env, self.rng, longest) for env in range(envs)]
-        self.buffer = KINDS[kind](rows * envs, num_envs=envs, n_step=n_step, history=history)
+        self.buffer = KINDS[kind](rows * envs, num_envs=envs, **self.arguments)
 
     def observation(self, values):
         x = torch.tensor(values)
@@ -143,7 +144,7 @@ class Pair:
             window[0].id: window
             for column in self.columns
             for at in column.held(self.ring, self.history)
-            if (window := column.window(at, self.n_step))
+            if (window := column.window(at, self.length, self.sequences))
         }
 
     def act(self, longest_block):
@@ -168,6 +169,9 @@ class Pair:
     def check_contents(self):
         held = self.held()
         assert len(self.buffer) == len(held)
+        # An episode's end outlasts its history.
+        newest = [step for column in self.columns for step in column.rows[-self.ring :] if step]
+        assert self.buffer.episodes == sum(step.ended for step in newest)
         if not held:
             return
         fields = self.buffer.read()
@@ -184,6 +188,8 @@ class Pair:
         assert self.masses().keys() == windows.keys()
         if not windows:
             return
+        if self.sequences:
+            return self.check_sequences(self.buffer.sample_windows(20), windows)
         every = self.buffer.sample(len(windows), gamma=GAMMA, replace=False)
         assert sorted(every.action.tolist()) == sorted(windows)
         for batch in every, self.buffer.sample(7, gamma=GAMMA):
@@ -195,6 +201,16 @@ class Pair:
             discounts = [0 if w[-1].terminated else GAMMA ** len(w) for w in drawn]
             assert batch.discount.tolist() == discounts
             assert batch.fields["extra"].tolist() == [-w[0].id for w in drawn]
+
+    def check_sequences(self, batch, windows):
+        drawn = [windows[id] for id in batch.action[0].tolist()]
+        by_time = list(zip(*drawn, strict=True))
+        stacks = [[step.stack(self.history) for step in steps] for steps in by_time]
+        assert self.frames(batch.obs) == [*stacks, [s.stack(self.history, 1) for s in by_time[-1]]]
+        ids = [[step.id for step in steps] for steps in by_time]
+        assert batch.action.tolist() == batch.reward.tolist() == ids
+        assert batch.terminated.tolist() == [[s.terminated for s in steps] for steps in by_time]
+        assert batch.fields["extra"].tolist() == [-id for id in ids[0]]
 
     def masses(self):
         index = self.buffer.tree.leaves.nonzero()[:, 0]
@@ -215,7 +231,7 @@ SHAPES = st.fixed_dictionaries(
     {
         "envs": st.integers(1, 4),
         "spare": st.integers(0, 14),
-        "n_step": st.integers(1, 4),
+        "length": st.integers(1, 4),
         "history": st.integers(1, 4),
         "longest": st.sampled_from([1, 3, 8, 40]),
         "nested": st.booleans(),
@@ -224,22 +240,29 @@ SHAPES = st.fixed_dictionaries(
 )
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def with_and_without_sequences(*kinds):
+    """Of the cases with sequences, only the first is quick."""
+    cases = [*[(kind, False) for kind in kinds], (kinds[0], True)]
+    cases += [pytest.param(kind, True, marks=pytest.mark.slow) for kind in kinds[1:]]
+    return pytest.mark.parametrize(("kind", "sequences"), cases)
+
+
+@with_and_without_sequences(*KINDS)
 @settings(max_examples=25)
 @given(shape=SHAPES)
-def test_the_ring_holds_and_samples_what_the_model_does(kind, shape):
-    pair = Pair(kind, **shape)
+def test_the_ring_holds_and_samples_what_the_model_does(kind, sequences, shape):
+    pair = Pair(kind, **shape, sequences=sequences)
     for _ in range(20):
         pair.act(longest_block=pair.rng.choice([3, 2 * pair.ring]))
         pair.check_contents()
         pair.check_windows()
 
 
-@pytest.mark.parametrize("kind", ["per", "rank", "lap"])
+@with_and_without_sequences("per", "rank", "lap")
 @settings(max_examples=25)
 @given(shape=SHAPES)
-def test_priorities_follow_the_model(kind, shape):
-    pair = Pair(kind, **shape)
+def test_priorities_follow_the_model(kind, sequences, shape):
+    pair = Pair(kind, **shape, sequences=sequences)
     floor, ceiling, beta = (2, 50, 0) if kind == "lap" else (1e-6, float("inf"), 0.7)
     for _ in range(25):
         # A longer block is written in pieces, each of which hands on its own largest priority.
@@ -252,8 +275,8 @@ def test_priorities_follow_the_model(kind, shape):
             new = float("inf") if kind == "rank" else max(known, default=max(1, floor))
             step.priority = step.priority or new
 
-        batch = pair.buffer.sample(5, gamma=GAMMA)
-        ids, before = batch.action.tolist(), pair.masses()
+        batch = pair.buffer.sample_windows(5) if sequences else pair.buffer.sample(5, gamma=GAMMA)
+        ids, before = (batch.action[0] if sequences else batch.action).tolist(), pair.masses()
         weights = [(len(steps) * before[id] / sum(before.values())) ** -beta for id in ids]
         assert batch.weight.tolist() == pytest.approx([w / max(weights) for w in weights], 1e-5)
         errors = [pair.rng.choice([0, -0.25, 1, 3, -7, 20, 900]) for _ in ids]
@@ -274,16 +297,25 @@ def test_priorities_follow_the_model(kind, shape):
 @settings(max_examples=40)
 @given(shape=SHAPES, envs=st.integers(1, 5), rows=st.sampled_from([6, 11, 100]))
 def test_loaded_experience_is_true_to_what_happened(tmp_path_factory, shape, envs, rows):
-    pair = Pair("replay", **shape)
+    pair = Pair("replay", **shape, sequences=False)
     pair.write(2)
     for _ in range(12):
         pair.act(longest_block=5)
     path = tmp_path_factory.mktemp("experience") / "file.pt"
     save_experience(pair.buffer, path)
-    loaded = KINDS["per"](rows * envs, num_envs=envs, n_step=pair.n_step, history=pair.history)
+    loaded = KINDS["per"](rows * envs, num_envs=envs, **pair.arguments)
     load_experience(loaded, path)
 
     held = {step.id: step for step in pair.held()}
+    sequences = KINDS["per"](rows * envs, num_envs=envs, horizon=pair.length, history=pair.history)
+    load_experience(sequences, path)
+    runs = {id: [held.get(id + k) for k in range(pair.length)] for id in held}
+    whole = {id: steps for id, steps in runs.items() if all(steps)}
+    if rows == 100 and envs == 1:
+        assert sequences.tree.leaves.count_nonzero() == len(whole)
+    if sequences.ready:
+        pair.check_sequences(sequences.sample_windows(20), whole)
+
     ids = loaded.read("action")["action"].tolist() if len(loaded) else []
     assert len(set(ids)) == len(ids)
     assert set(ids) <= held.keys()
@@ -297,7 +329,7 @@ def test_loaded_experience_is_true_to_what_happened(tmp_path_factory, shape, env
         window = [held[id]]
         while window[-1].stack(pair.history, 1) != pair.frames(batch.next_obs)[at]:
             window.append(held[window[-1].id + 1])
-        assert len(window) <= pair.n_step
+        assert len(window) <= pair.length
         assert pair.frames(batch.obs)[at] == held[id].stack(pair.history)
         assert batch.reward[at] == sum(GAMMA**k * step.id for k, step in enumerate(window))
         assert batch.discount[at] == (0 if window[-1].terminated else GAMMA ** len(window))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -22,33 +24,45 @@ def filled(block):
     return fill
 
 
+@pytest.fixture(params=[None, 3], ids=["transitions", "sequences"])
+def make(request, make_replay):
+    return partial(make_replay, horizon=request.param)
+
+
+def draw(buffer):
+    """A batch, and numbers to pass as its errors."""
+    batch = buffer.sample_windows(4) if buffer.horizon else buffer.sample(4, gamma=0.9)
+    return batch, batch.obs[0] if buffer.horizon else batch.obs
+
+
 def learn(buffer, step, start, stop):
     batches = []
     for t in range(start, stop):
         buffer.add(step(t))
-        batches.append(batch := buffer.sample(4, gamma=0.9))
-        buffer.update_priorities(batch.index, batch.obs + t)
+        batch, errors = draw(buffer)
+        batches.append(batch)
+        buffer.update_priorities(batch.index, errors + t)
     return [batch._asdict() for batch in batches]
 
 
-def test_batches_are_drawn_one_call_early_and_errors_arrive_one_late(make_replay, filled, device):
-    plain, prefetcher = filled(make_replay), Prefetcher(filled(make_replay), device)
-    drawn = [plain.sample(4, gamma=0.9)]
+def test_batches_are_drawn_one_call_early_and_errors_arrive_one_late(make, filled, device):
+    plain, prefetcher = filled(make), Prefetcher(filled(make), device)
+    drawn = [draw(plain)]
     errors = torch.zeros(4, device=device)
     for t in range(8):
-        batch = prefetcher.sample(4, gamma=0.9)
+        batch, found = draw(prefetcher)
         assert (batch.obs.device, batch.index.device.type) == (device, "cpu")
-        assert_close(batch._asdict(), drawn[t]._asdict(), check_device=False, rtol=0, atol=0)
-        prefetcher.update_priorities(batch.index, errors.copy_(batch.obs))
-        drawn.append(plain.sample(4, gamma=0.9))
+        assert_close(batch._asdict(), drawn[t][0]._asdict(), check_device=False, rtol=0, atol=0)
+        prefetcher.update_priorities(batch.index, errors.copy_(found))
+        drawn.append(draw(plain))
         if t:
-            plain.update_priorities(drawn[t - 1].index, drawn[t - 1].obs)
+            plain.update_priorities(drawn[t - 1][0].index, drawn[t - 1][1])
     assert (len(prefetcher), prefetcher.metrics()) == (12, plain.metrics())
 
 
 @pytest.mark.parametrize("through_a_file", [True, False])
-def test_it_continues_exactly(make_replay, filled, step, device, tmp_path, through_a_file):
-    straight, resumed = Prefetcher(filled(make_replay), device), Prefetcher(make_replay(20), device)
+def test_it_continues_exactly(make, filled, step, device, tmp_path, through_a_file):
+    straight, resumed = Prefetcher(filled(make), device), Prefetcher(make(20), device)
     learn(straight, step, 12, 17)
     straight.check()
     state = straight.state_dict()
