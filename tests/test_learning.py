@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import runs
+from agent_parts import LEARNING_TDMPC2
 from tiny_tasks import ACTIONS, OBSERVATIONS
 
 SHARED = ["env=custom", "env.num_envs=8", "agent.hidden=[32]", "agent.batch_size=64"]
@@ -22,8 +23,10 @@ AGENTS = {
         "agent.lr=0.01",
         "agent.initial_log_std=-0.5",
     ],
+    "tdmpc2": LEARNING_TDMPC2,
 }
 BUFFERS = {
+    "sequence": ["buffer=sequence"],
     "replay": ["buffer=replay"],
     "per": ["buffer=per"],
     "rank": ["buffer=per", "buffer.rank_based=true", "buffer.sort_every=20"],
@@ -32,8 +35,9 @@ BUFFERS = {
 }
 BOUNDED = ["box", "integer_box", "dict_of_boxes"]
 SUITED = {"sac": BOUNDED, "discrete_sac": ["discrete"], "td3": BOUNDED, "ppo": list(ACTIONS)}
+SUITED |= {"tdmpc2": BOUNDED}
 KINDS = [*OBSERVATIONS, "memory"]
-# Each agent, buffer and kind of observation at least once.
+# Each model-free agent, its buffers and each kind of observation at least once.
 QUICK = {
     ("sac", "replay", "box"),
     ("sac", "lap", "nested"),
@@ -44,12 +48,22 @@ QUICK = {
     ("ppo", "rollout", "one_of"),
     ("td3", "per", "multi_discrete"),
 }
+TDMPC2_CASES = [
+    ("sequence", "image", "box"),
+    ("per", "nested", "dict_of_boxes"),
+    ("lap", "memory", "integer_box"),
+]
 
 
 def cases():
-    """Each agent and buffer meets each kind of observation, and each suited kind of action."""
+    """Each agent and buffer meets each kind of observation, and each suited kind of action.
+
+    TD-MPC2, which takes several times as long, meets a few.
+    """
+    for case in TDMPC2_CASES:
+        yield pytest.param("tdmpc2", *case, marks=pytest.mark.slow)
     for agent, buffer in itertools.product(AGENTS, BUFFERS):
-        if (agent == "ppo") == (buffer == "rollout"):
+        if agent != "tdmpc2" and buffer != "sequence" and (agent == "ppo") == (buffer == "rollout"):
             for kind, action in zip(KINDS, itertools.cycle(SUITED[agent])):
                 marks = [] if (agent, buffer, kind) in QUICK else [pytest.mark.slow]
                 yield pytest.param(agent, buffer, kind, action, marks=marks)
@@ -81,6 +95,7 @@ def test_the_memory_task_cannot_be_learned_without_a_history(tmp_path):
         ("discrete_sac", "rank", "memory", "discrete", []),
         ("td3", "lap", "nested", "dict_of_boxes", ["buffer.device=cpu"]),
         ("ppo", "rollout", "one_of", "mixed", []),
+        ("tdmpc2", "per", "image", "box", []),
     ],
 )
 def test_it_learns_on_a_gpu(tmp_path, agent, buffer, kind, action, overrides):
@@ -90,7 +105,9 @@ def test_it_learns_on_a_gpu(tmp_path, agent, buffer, kind, action, overrides):
 @pytest.mark.parametrize(
     ("terminates", "value"), [(False, 10), pytest.param(True, 1, marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize(
+    "agent", [pytest.param(x, marks=[pytest.mark.slow] * (x == "tdmpc2")) for x in AGENTS]
+)
 def test_a_time_limit_does_not_cut_the_value_and_termination_does(
     tmp_path, agent, terminates, value
 ):
@@ -104,6 +121,8 @@ def test_a_time_limit_does_not_cut_the_value_and_termination_does(
         task += ["agent.tau=0.5"]
     if agent.endswith("sac"):
         task += ["agent.temperature=0", "agent.learn_temperature=false"]
+    if agent == "tdmpc2":  # An episode that terminates has one step.
+        task += ["agent.horizon=1", "agent.plan=false", "steps=1600"]
     runs.train(tmp_path, *SHARED, *AGENTS[agent], *task)
     assert runs.rows(tmp_path)[-1]["train/value"] == pytest.approx(value, rel=0.05)
     stored = runs.checkpoint(tmp_path)["buffer"]["tensors"]

@@ -22,7 +22,7 @@ from agent_parts import (
 )
 from gymnasium import spaces
 
-from refrl.agents.base import Progress
+from refrl.agents.base import Progress, batch_size_of
 from refrl.agents.encoder import random_shift
 from refrl.envs.actions import ActionCodec
 from refrl.errors import InputError
@@ -30,7 +30,7 @@ from refrl.randomness import RandomStream
 
 
 def act(agent, obs, mode, seed=0):
-    return agent.act(obs, {}, mode, RandomStream(seed)).action
+    return agent.act(obs, agent.initial_state(batch_size_of(obs)), mode, RandomStream(seed)).action
 
 
 def through_a_file(state):
@@ -58,7 +58,8 @@ def test_the_policys_part_of_the_state_is_enough_to_act(kind, buffer):
     fresh = make_agent(kind, env.observation_space, env.action_space, seed=1)
     fresh.load_state_dict(policy, strict=False)
     assert_identical(act(fresh, obs, "sample"), act(cycle.agent, obs, "sample"))
-    assert not [name for name in policy if "critic" in name or "optimizer" in name]
+    unneeded = "target" if kind == "tdmpc2" else "critic"  # A planner asks its critics.
+    assert not [name for name in policy if unneeded in name or "optimizer" in name]
 
 
 @pytest.mark.parametrize(("kind", "buffer"), SOME_PAIRS)
@@ -71,9 +72,11 @@ def test_training_moves_every_weight_and_leaves_the_global_generator_alone(kind,
 
 
 @pytest.mark.parametrize("mode", ["train", "sample", "greedy"])
-@pytest.mark.parametrize("kind", AGENTS)
-def test_acting_changes_nothing_and_only_greedy_ignores_the_stream(kind, mode):
-    agent, obs = make_agent(kind, PICTURE), random_obs(PICTURE, 64)
+@pytest.mark.parametrize(
+    ("kind", "settings"), [*[(kind, {}) for kind in AGENTS], ("tdmpc2", {"plan": False})]
+)
+def test_acting_changes_nothing_and_only_greedy_ignores_the_stream(kind, settings, mode):
+    agent, obs = make_agent(kind, PICTURE, **settings), random_obs(PICTURE, 64)
     before, extra = snapshot(agent.state_dict()), agent.get_extra_state()
     action = act(agent, obs, mode)
     assert not action.requires_grad
@@ -121,9 +124,10 @@ def test_td3s_target_noise_stays_inside_the_bounds():
     assert torch.cat(actions).aminmax() == (-1, 1)
 
 
-@pytest.mark.parametrize("kind", OFF_POLICY)
+@pytest.mark.parametrize("kind", [*OFF_POLICY, "tdmpc2"])
 def test_only_training_acts_at_random_and_only_during_the_warm_up(kind):
-    agent, obs = make_agent(kind, warmup_steps=10), torch.full((8000, 3), 50.0)
+    settings = {"plan": False} if kind == "tdmpc2" else {}
+    agent, obs = make_agent(kind, warmup_steps=10, **settings), torch.full((8000, 3), 50.0)
     agent.progress = Progress(9)
     action, sampled = act(agent, obs, "train"), act(agent, obs, "sample")
     counts = action.bincount() if kind == "discrete_sac" else action.histc(4, -1, 1)
@@ -163,7 +167,7 @@ def test_an_update_shifts_both_images_of_a_sample_separately_and_in_every_direct
     assert len(torch.stack(shifts).unique(dim=0)) == 6
 
 
-@pytest.mark.parametrize("kind", ["sac", "td3"])
+@pytest.mark.parametrize("kind", ["sac", "td3", "tdmpc2"])
 @pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
 def test_unbounded_actions_are_refused(kind, bound):
     raw = spaces.Box(np.float32([-1, -bound]), np.float32([1, bound]))
@@ -177,11 +181,19 @@ def test_unbounded_actions_are_refused(kind, bound):
         ("td3", {"action_space": spaces.Discrete(2)}, "Use agent=ppo or agent=sac"),
         ("sac", {"action_space": spaces.MultiDiscrete([2, 2])}, r"Use agent=ppo\."),
         ("sac", {"temperature": 0}, "agent.temperature must start above 0"),
-        ("sac", {"batch_size": None}, "agent.batch_size=null"),
+        ("sac", {"batch_size": None}, "agent.batch_size, not null"),
         ("discrete_sac", {"target_entropy": 1.4}, "from 0 to 1.386"),
         ("discrete_sac", {"target_entropy": -1}, "from 0 to 1.386"),
         ("ppo", {"action_space": spaces.MultiBinary(2)}, "ActionCodec"),
         ("ppo", {"activation": "swish"}, "agent.activation=swish.*silu"),
+        ("tdmpc2", {"action_space": spaces.Discrete(2)}, "Use agent=ppo or agent=sac"),
+        ("tdmpc2", {"model_size": 2}, r"one of \[1, 5, 19, 48, 317\]"),
+        ("tdmpc2", {"latent_size": 12}, "agent.latent_size that 8 divides"),
+        ("tdmpc2", {"num_critics": 1}, "agent.num_critics of 2 or more"),
+        ("tdmpc2", {"hidden": []}, "at least one width"),
+        ("tdmpc2", {"prior_samples": 12}, "above agent.prior_samples=12"),
+        ("tdmpc2", {"elites": 13}, "at least agent.elites=13"),
+        ("tdmpc2", {"min_std": 3}, "agent.min_std must be no larger"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused(kind, arguments, message):

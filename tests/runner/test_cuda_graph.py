@@ -3,13 +3,14 @@
 import gc
 import math
 import weakref
+from functools import reduce
 from types import SimpleNamespace
 
 import fake_cuda
 import pytest
 import runs
 import torch
-from agent_parts import PAIRS, SOME_PAIRS, Cycle, assert_identical
+from agent_parts import PAIRS, SOME_PAIRS, TINY_TDMPC2, Cycle, assert_identical
 
 from refrl.runner import cuda_graph
 from refrl.runner.cuda_graph import WARM_UP_CALLS, Graphed
@@ -90,29 +91,34 @@ def test_the_fake_refuses_what_a_capture_cannot_hold(fake, function):
         graphed(torch.ones(1))
 
 
-def graphed_methods(cycle):
-    return [x for part in cycle.parts for x in vars(part).values() if isinstance(x, Graphed)]
+def hot_methods(cycle):
+    """The owner and the name of each."""
+    for part in cycle.parts:
+        for name in (*part.compiled_methods, *part.captured_methods):
+            *path, attribute = name.split(".")
+            yield reduce(getattr, path, part), attribute
 
 
 def assert_all_were_captured(cycle):
-    methods = graphed_methods(cycle)
-    assert len(methods) >= 3
-    assert all(variant.graph for method in methods for variant in method._variants)
+    variants = {(id(x), name): getattr(x, name)._variants for x, name in hot_methods(cycle)}
+    assert {name for (_, name), used in variants.items() if not used} <= {"_draw", "_draw_windows"}
+    assert all(variant.graph for used in variants.values() for variant in used)
 
 
 @pytest.mark.parametrize(("kind", "buffer"), PAIRS)
 def test_a_cycle_of_fake_graphs_equals_an_eager_one(fake, kind, buffer):
     eager, graphed = (Cycle(kind, buffer, rich=(kind, buffer) in SOME_PAIRS) for _ in range(2))
-    for part in graphed.parts:
-        for name in (*part.compiled_methods, *part.captured_methods):
-            setattr(part, name, Graphed(getattr(part, name)))
+    for owner, name in hot_methods(graphed):
+        setattr(owner, name, Graphed(getattr(owner, name)))
     assert_identical(graphed.outcome(DECISIONS), eager.outcome(DECISIONS))
     assert_all_were_captured(graphed)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("rich", [False, True])
-@pytest.mark.parametrize(("kind", "buffer"), PAIRS)
+@pytest.mark.parametrize(
+    ("kind", "buffer", "rich"),
+    [*[(*pair, False) for pair in PAIRS], *[(*x, True) for x in PAIRS if "multitask" not in x[0]]],
+)
 def test_a_cycle_of_real_graphs_equals_an_eager_one_and_never_waits(gpu, kind, buffer, rich):
     eager, graphed = (Cycle(kind, buffer, "cuda", rich) for _ in range(2))
     accelerate(graphed.parts, compile=False, cuda_graphs=True)
@@ -142,12 +148,17 @@ def test_a_compiled_cycle_of_real_graphs_equals_an_eager_one(gpu, kind, buffer):
         ["sac", "buffer=per", "env.backend=torch", "buffer.device=cpu"],
         ["td3", "buffer=lap", "env.backend=gymnasium", "env.history=2"],
         ["ppo", "env=CartPole-v1", "env.backend=torch", "agent.anneal_lr=false"],
+        ["tdmpc2", "env.backend=torch"],
+        ["tdmpc2", "buffer=per", "env.backend=torch", "buffer.device=cpu"],
     ],
     ids=" ".join,
 )
 def test_a_run_on_a_gpu_continues_there_and_then_on_the_cpu(tmp_path, overrides):
     agent, *rest = overrides
-    settings, updates = [*runs.TINY[agent], "env.num_envs=2", *rest], [0]
+    settings, updates = (
+        [*(runs.TINY | {"tdmpc2": TINY_TDMPC2})[agent], "env.num_envs=2", *rest],
+        [0],
+    )
     for steps, device in [(200, "cuda"), (300, "cuda"), (400, "cpu")]:
         assert math.isfinite(runs.train(tmp_path, *settings, f"steps={steps}", f"device={device}"))
         assert runs.summary(tmp_path)["step"] == steps

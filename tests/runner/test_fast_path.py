@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import fake_cuda
 import pytest
 import torch
-from agent_parts import PAIRS, SOME_PAIRS, Cycle
+from agent_parts import MODEL_FREE_PAIRS, PAIRS, SOME_PAIRS, Cycle
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from refrl.buffers import ReplayBuffer
@@ -37,7 +37,7 @@ def assert_compiled_equals_eager(kind, buffer, backend, **settings):
 @pytest.mark.parametrize(
     ("kind", "buffer", "settings"),
     [
-        *[(*pair, {}) for pair in SOME_PAIRS],
+        *[(*pair, {}) for pair in MODEL_FREE_PAIRS],
         *[
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
@@ -45,6 +45,8 @@ def assert_compiled_equals_eager(kind, buffer, backend, **settings):
                 ("td3", "per", {"rich": True, "layer_norm": True, "num_critics": 3}),
                 ("discrete_sac", "lap", {"rich": True}),
                 ("discrete_ppo", "rollout", {"rich": True, "target_kl": 1.0}),
+                ("tdmpc2", "per", {"rich": True}),
+                ("multitask_tdmpc2", "sequence", {"episodic": False, "dropout": 0}),
             ]
         ],
     ],
@@ -53,11 +55,12 @@ def test_an_update_is_one_graph_that_equals_eager_code(kind, buffer, settings):
     counter = CompileCounterWithBackend("aot_eager")
     assert_compiled_equals_eager(kind, buffer, counter, **settings)
     # The env's step and the update. TD3 has one update with the actor's step and one without.
-    assert counter.frame_count == (3 if kind == "td3" else 2)
+    # TD-MPC2 also has the planner's iteration.
+    assert counter.frame_count == (3 if kind.endswith(("td3", "tdmpc2")) else 2)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "buffer"), SOME_PAIRS)
+@pytest.mark.parametrize(("kind", "buffer"), MODEL_FREE_PAIRS)
 def test_generated_code_equals_eager_code(kind, buffer):
     if missing := missing_compiler(CPU):
         pytest.skip(f"needs {missing}")
@@ -74,7 +77,8 @@ def test_a_cycle_never_waits_and_stays_on_its_device(monkeypatch, kind, buffer):
     cycle = Cycle(kind, buffer, "meta", rich=(kind, buffer) in SOME_PAIRS, **warm_up)
     cycle.run(1)  # The first write allocates.
     with fake_cuda.Watch() as watch:
-        assert len(cycle.run(5 if buffer == "rollout" else 3)) == 2
+        updates = cycle.run(5 if buffer == "rollout" else 3)
+    assert len(updates) == (4 if kind.endswith("tdmpc2") else 2)  # It makes up for its warm-up.
     assert watch.waiting == []
     assert watch.devices == {"meta"}
 

@@ -106,3 +106,40 @@ class Endless(gym.Env):
 
     def step(self, action):
         return np.ones(1, np.float32), 1.0, self.terminates, False, {}
+
+
+class Narrow(gym.Env):
+    """Shows random signs, and pays up to `PAY` a step for an action of `signs @ ANSWER`.
+
+    The best action that ignores the signs earns 0, and one that suits the other task less.
+    """
+
+    ANSWER = np.array([[0.5], [0]])
+    LENGTH, PAY, CENTRE = 4, 0.25, 0
+
+    def __init__(self):
+        signs, actions = self.ANSWER.shape
+        self.observation_space = spaces.Box(-1, 1, (signs,))
+        self.action_space = spaces.Box(self.CENTRE - 1, self.CENTRE + 1, (actions,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        error = np.mean((action - self.CENTRE - self.signs @ self.ANSWER) ** 2)
+        self.time += 1
+        return self.show(), self.PAY * (1 - 4 * error), False, self.time == self.LENGTH, {}
+
+    def show(self):
+        self.signs = self.np_random.choice(np.float32([-1, 1]), len(self.ANSWER))
+        return self.signs
+
+
+class Wide(Narrow):
+    """Its best return is 2, where that of `Narrow` is 1."""
+
+    ANSWER = np.array([[-0.5, 0], [0, 0], [0, 0.5]])
+    LENGTH, PAY, CENTRE = 5, 0.4, 3
