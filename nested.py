@@ -33,3 +33,10 @@ def named_leaves(nest: Nest, prefix: str = "") -> dict[str, Any]:
         for key in sorted(nest)
         for path, leaf in named_leaves(nest[key], f"{prefix}.{key}" if prefix else key).items()
     }
+
+
+def where_rows(mask: Any, chosen: Nest, otherwise: Nest) -> Nest:
+    """The rows of `chosen` where `mask` is true, and those of `otherwise` elsewhere."""
+    return map_leaves(
+        lambda a, b: a.where(mask.view(-1, *[1] * (a.ndim - 1)), b), chosen, otherwise
+    )

@@ -1,7 +1,9 @@
 """Independent, saveable streams of random numbers."""
 
+import random
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -60,3 +62,37 @@ class RandomStream:
         self.seed = state["seed"]
         self._generators = {}
         self._loaded = {kind: value.cpu().clone() for kind, value in state["generators"].items()}
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the global generators of Python, numpy and torch, which a user's code may draw from."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def globals_state() -> dict[str, Any]:
+    """The global generators on the CPU, as tensors and plain values."""
+    kind, keys, *position = np.random.get_state()
+    numpy_state = (kind, np.asarray(keys).tolist(), *position)
+    return {"python": random.getstate(), "numpy": numpy_state, "torch": torch.get_rng_state()}
+
+
+def load_globals_state(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"].clone())
+
+
+@contextmanager
+def separate_globals(seed: int) -> Iterator[None]:
+    """Inside, the global generators follow `seed`. Afterwards they go on where they were."""
+    state = globals_state()
+    try:
+        with torch.random.fork_rng(
+            [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        ):
+            seed_globals(seed)
+            yield
+    finally:
+        load_globals_state(state)

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 from omegaconf import DictConfig
 
@@ -29,9 +28,9 @@ def train(composed: DictConfig) -> float | None:
         loop = assemble(config, folder, resources)
         with Interrupts() as interrupts, loop.record.recording():
             loop.run(interrupts)
-            if config.buffer.get("save") and loop.step >= config.steps:
-                file = Path(config.buffer.save).expanduser()
-                save_experience(loop.buffer, file, task_label(config))
+            if folder.experience and loop.step >= config.steps:
+                task, repeat = task_label(config), config.env.action_repeat
+                save_experience(loop.buffer, folder.experience, task, repeat)
 
     if interrupts.received:
         say(f"To continue: {continue_command(folder.path)}")

@@ -19,8 +19,13 @@ from refrl.nested import Nest, map_leaves
 EXPERIENCE = FileFormat("refrl experience", 1)
 
 
-def save_experience(buffer: ReplayBuffer, path: str | Path, task: str | None = None) -> None:
-    """Write what `buffer` holds. `task` records where it came from."""
+def save_experience(
+    buffer: ReplayBuffer,
+    path: str | Path,
+    task: str | None = None,
+    action_repeat: int | None = None,
+) -> None:
+    """Write what `buffer` holds. `task` and `action_repeat` record where it came from."""
     if not len(buffer):
         raise InputError("The buffer is empty, so there is no experience to save.")
     index = buffer.span(buffer.head, 1, buffer.rows + 1)  # [time, env], oldest first
@@ -35,7 +40,7 @@ def save_experience(buffer: ReplayBuffer, path: str | Path, task: str | None = N
     fields = rows["fields"]
     is_last = rows["filled"] & ~rows["filled"].roll(-1)
     fields["truncated"] |= is_last & ~fields["terminated"]
-    EXPERIENCE.save(path, {"task": task, "rows": rows})
+    EXPERIENCE.save(path, {"task": task, "action_repeat": action_repeat, "rows": rows})
 
 
 def load_experience(
@@ -81,10 +86,6 @@ def load_experience(
         buffer.head[env] = head
     buffer.end_episodes()
     buffer.refresh(buffer.filled.nonzero()[:, 0])
-
-
-def count_rows(path: str | Path) -> int:
-    return len(EXPERIENCE.load(path)["rows"]["filled"])
 
 
 def _rows_of(buffer: ReplayBuffer) -> dict[str, Nest]:

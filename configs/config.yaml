@@ -66,8 +66,4 @@ hydra:
     dir: .
   sweep:
     dir: ${refrl.either:${out},outputs/${now:%Y-%m-%d_%H-%M-%S}_sweep}
-    subdir: ${hydra.job.override_dirname}
-  job:
-    config:
-      override_dirname:
-        exclude_keys: [out]
+    subdir: ${refrl.job_name:${hydra.overrides.task}}

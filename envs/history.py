@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.observations import padded_space
-from refrl.nested import Nest, map_leaves
+from refrl.nested import Nest, map_leaves, where_rows
 
 
 def start_history(obs: Nest, length: int) -> Nest:
@@ -49,12 +48,8 @@ class History(TensorEnv):
     def step(self, action: Nest) -> Step:
         step = self.env.step(action)
         ended = step.terminated | step.truncated
-
-        def restart(fresh: Tensor, continued: Tensor) -> Tensor:
-            return torch.where(ended.view(-1, *[1] * (fresh.ndim - 1)), fresh, continued)
-
         next_obs = push_history(self._stack, step.next_obs)
-        self._stack = map_leaves(restart, start_history(step.obs, self.length), next_obs)
+        self._stack = where_rows(ended, start_history(step.obs, self.length), next_obs)
         return step._replace(next_obs=next_obs, obs=self._stack)
 
     def state_dict(self) -> dict[str, Any]:

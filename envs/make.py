@@ -14,14 +14,12 @@ from refrl.envs.build import create_env
 from refrl.envs.group import EnvGroup
 from refrl.envs.history import History
 from refrl.envs.multitask import MultitaskEnv
-from refrl.envs.names import check_id
+from refrl.envs.names import BACKENDS, check_id
 from refrl.envs.observations import MIN_IMAGE_SIZE
 from refrl.envs.task import Task
 from refrl.envs.vector import GymnasiumEnv
 from refrl.envs.workers import WorkerPool
 from refrl.errors import InputError, did_you_mean
-
-BACKENDS = ("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp")
 
 
 def make_env(
@@ -45,7 +43,7 @@ def make_multitask_env(
     if num_envs % len(tasks):
         raise InputError(f"env.num_envs={num_envs} must be a multiple of the {len(tasks)} tasks.")
     with ExitStack() as unfinished:
-        envs = {}
+        envs: dict[str, TensorEnv] = {}
         for task in tasks:
             copies, shown = num_envs // len(tasks), render and not envs
             envs[task.id] = make_env(

@@ -1,10 +1,12 @@
-"""Which env ids exist. Imports no simulator, so that a misspelt id is reported at once."""
+"""Which envs and back ends exist. Imports no simulator, so that a misspelling is told at once."""
 
 from importlib.util import find_spec
 
 import gymnasium as gym
 
 from refrl.errors import InputError, did_you_mean
+
+BACKENDS = ("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp")
 
 _DMC_DOMAINS = {
     "acrobot": "swingup swingup_sparse",

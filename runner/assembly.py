@@ -1,18 +1,22 @@
 """Builds a run's parts, and brings them to the state of its checkpoint if it has one."""
 
+import re
 from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
 
+from refrl.errors import InputError
+from refrl.randomness import derive_seed, seed_globals
 from refrl.runner import fast_path
 from refrl.runner.build import build_agent, build_env, build_eval_env, describe_tasks
 from refrl.runner.collector import Collector, LocalCollector, example_transition
-from refrl.runner.config import plain, task_label, tuned_file
+from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
+from refrl.runner.launch import tuned_file
 from refrl.runner.loop import Loop
 from refrl.runner.record import CHECKPOINT, RunRecord
 from refrl.runner.storage import build_buffer, load_files, rows_to_load
@@ -24,6 +28,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
     chosen = saved["choices"] if saved else {}
 
+    seed_globals(derive_seed(config.seed, "globals"))
     env = resources.enter_context(closing(build_env(config, device, chosen.get("backend"))))
     settings = plain(config.agent)
     if config.offline:  # Each step is then one update.
@@ -31,7 +36,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     tasks = describe_tasks(env, config.env.action_repeat)
     agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
     agent.to(device)
-    eval_env = resources.enter_context(closing(build_eval_env(config, device)))
+    eval_env = resources.enter_context(closing(build_eval_env(config, env)))
     example = example_transition(eval_env, agent)
     if config.eval.video:
         eval_env.render()  # A renderer that cannot work should say so before training.
@@ -41,6 +46,12 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     say(f"Env: {task_label(config)} × {env.num_envs}, on the {env.backend} back end")
     if tuned := tuned_file():
         say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
+    for wrapper in config.env.wrappers:
+        if re.search("Reward|Normalize", str(wrapper)):
+            warn(
+                f"env.wrappers apply in evaluation too, so {wrapper} changes the returns that are "
+                "reported. To normalise, use PPO's agent.normalize_obs and agent.normalize_reward."
+            )
     # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
     record.choices["loaded_rows"] = loaded = (
         chosen["loaded_rows"] if saved else rows_to_load(config)
@@ -71,6 +82,11 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
 
 
 def _resume(loop: Loop, saved: dict[str, Any]) -> None:
+    if loop.steps <= saved["step"] and loop.steps < saved["config"]["steps"]:
+        raise InputError(
+            f"The run has already reached step {saved['step']:,}, so it cannot end at "
+            f"steps={loop.steps}. Give more steps, or another out."
+        )
     loop.load_state_dict(saved)
     say(f"Continuing from step {loop.step:,}")
     ended = saved["schedule_steps"]
@@ -91,6 +107,10 @@ def _accelerate(loop: Loop, device: torch.device, chosen: dict[str, Any]) -> Non
     if same_run and config.compile == "auto" and not fast_path.missing_compiler(device):
         compile, reason = chosen["compile"], "as before"
     say(f"Updates: {'compiled' if compile else 'eager'} ({reason})")
-    loop.record.choices |= {"compile": compile, "buffer_device": str(loop.buffer.device)}
+    loop.record.choices |= {
+        "compile": compile,
+        "buffer_device": str(loop.buffer.device),
+        "schedule_steps": loop.agent.progress.schedule_steps,
+    }
     parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), *loop.record.env.simulators()]
     fast_path.accelerate(parts, compile, config.cuda_graphs)

@@ -12,7 +12,8 @@ from omegaconf import DictConfig
 from refrl.agents.base import Agent
 from refrl.envs.base import TensorEnv
 from refrl.envs.loading import load_callable
-from refrl.envs.make import BACKENDS, make_env, make_multitask_env
+from refrl.envs.make import make_env, make_multitask_env
+from refrl.envs.names import BACKENDS
 from refrl.envs.task import Task
 from refrl.errors import InputError, did_you_mean
 from refrl.randomness import derive_seed
@@ -32,12 +33,25 @@ def build_env(config: DictConfig, device: torch.device, backend: str | None = No
     return _make(config, num_envs=config.env.num_envs, backend=backend, device=device)
 
 
-def build_eval_env(config: DictConfig, device: torch.device) -> TensorEnv:
+def build_eval_env(config: DictConfig, training: TensorEnv) -> TensorEnv:
     backend = config.eval.backend
     if backend == "auto":
         backend = "subprocess" if config.env.backend == "subprocess" else "gymnasium"
     copies = min(config.eval.num_envs, config.eval.episodes) * max(1, len(config.env.tasks))
-    return _make(config, num_envs=copies, backend=backend, device=device, render=config.eval.video)
+    if training.backend == "adapter":  # The user's simulator may come in one size only.
+        copies = training.num_envs
+    try:
+        return _make(
+            config,
+            num_envs=copies,
+            backend=backend,
+            device=training.device,
+            render=config.eval.video,
+        )
+    except InputError as error:
+        raise InputError(
+            f"For evaluation, with eval.backend={config.eval.backend}: {error}"
+        ) from None
 
 
 def _make(config: DictConfig, **options: Any) -> TensorEnv:
@@ -77,7 +91,6 @@ def build_agent(
     arguments = constructor_arguments("agent", settings, agent_class)
     if "tasks" in _parameters(agent_class):
         arguments["tasks"] = tasks
-    # This also seeds whatever a user's agent or env goes on to draw from the global generator.
     torch.manual_seed(derive_seed(seed, "agent"))
     return agent_class(observation_space, action_space, **arguments)
 

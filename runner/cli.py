@@ -14,6 +14,7 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -21,9 +22,8 @@ from yaml import YAMLError
 
 from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
-from refrl.runner.config import in_sweep, unknown_key
-
-CONFIG_FOLDER = Path(__file__).resolve().parents[1] / "configs"
+from refrl.runner.config import INCIDENTAL, unknown_key
+from refrl.runner.launch import CONFIG_FOLDER, in_sweep, job_name
 
 
 def run_command(task: Callable[[DictConfig], Any]) -> None:
@@ -60,6 +60,7 @@ def prepare_hydra(overrides: list[str]) -> None:
         "either": lambda value, fallback: fallback if value is None else value,
         "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
         "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,
+        "job_name": lambda job_overrides: job_name(job_overrides, _unswept_incidentals(overrides)),
         "product": lambda *numbers: prod(_numbers(numbers)),
         "max": lambda *numbers: max(_numbers(numbers)),
     }
@@ -109,6 +110,13 @@ def explain(error: Exception) -> str:
     lines = [line for line in text.splitlines() if line.strip() and "https://" not in line]
     cause = [] if error.__cause__ is None else str(error.__cause__).splitlines()[:1]
     return "\n".join([*dict.fromkeys([*lines[:4], *cause]), "Write key=value. See --help."])
+
+
+def _unswept_incidentals(arguments: list[str]) -> set[str]:
+    """The keys that stay out of a job's name, so that changing them continues the same jobs."""
+    incidental = [argument for argument in arguments if argument.startswith(INCIDENTAL)]
+    parsed = OverridesParser.create().parse_overrides([a for a in incidental if "=" in a])
+    return {override.key_or_group for override in parsed if not override.is_sweep_override()}
 
 
 def _numbers(values: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from refrl.agents.base import Agent, Decision
 from refrl.envs.base import Step, TensorEnv
-from refrl.nested import Nest, map_leaves
+from refrl.nested import Nest, leaves, map_leaves, where_rows
 from refrl.randomness import RandomStream, derive_seed
 from refrl.runner.console import warn
 from refrl.runner.episodes import EpisodeTracker, episode_metrics
@@ -136,9 +133,7 @@ def example_transition(env: TensorEnv, agent: Agent) -> dict[str, Nest]:
 
 def next_state(agent: Agent, decision: Decision, outcome: Step) -> Nest:
     """The agent's state for the next decision: back at the start where an episode ended."""
-
-    def restart(initial: Tensor, continued: Tensor) -> Tensor:
-        ended = outcome.terminated | outcome.truncated
-        return torch.where(ended.view(-1, *[1] * (initial.ndim - 1)), initial, continued)
-
-    return map_leaves(restart, agent.initial_state(len(outcome.reward)), decision.state)
+    if not leaves(decision.state):
+        return decision.state
+    initial = agent.initial_state(len(outcome.reward))
+    return where_rows(outcome.terminated | outcome.truncated, initial, decision.state)

@@ -1,20 +1,19 @@
 """Resolves and checks a composed config. It does not import torch, so that it answers quickly."""
 
 import json
-import os
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from refrl.envs.names import check_id
+from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
+from refrl.runner.launch import CONFIG_FOLDER, chosen, in_sweep
 from refrl.runner.rules import RULES
 
+GROUPS = ("agent", "buffer", "env", "collector")
 # These sections go to a constructor, which decides what keys they may have.
 OPEN_SECTIONS = ("agent.", "buffer.")
 # These change how a run is carried out or reported, and leave it the same experiment.
@@ -45,8 +44,11 @@ def checked(composed: DictConfig) -> DictConfig:
         *sections, name = key.split(".")
         reduce(lambda parent, section: parent.setdefault(section, {}), sections, tree)[name] = value
     config = OmegaConf.create(tree)
+    _check_names(config)
     _check_env(config)
     _check_buffer(config)
+    if "length" in config.buffer:  # The capacity decides, if it was given directly.
+        config.buffer.length = -(-config.buffer.capacity // config.env.num_envs)
     OmegaConf.set_struct(config, True)
     OmegaConf.set_readonly(config, True)
     return config
@@ -54,10 +56,6 @@ def checked(composed: DictConfig) -> DictConfig:
 
 def task_label(config: DictConfig) -> str:
     return "+".join(config.env.tasks) or config.env.id
-
-
-def in_sweep() -> bool:
-    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
 def plain(config: Container) -> Any:
@@ -69,6 +67,10 @@ def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in section.items():
         key = f"{prefix}{name}"
+        if "." in str(name):
+            raise InputError(
+                f"A config file has the dotted key {name}. Nest it, a level to a line."
+            )
         if isinstance(value, dict) and value and key not in RULES:
             flat.update(flatten(value, f"{key}."))
         else:
@@ -84,21 +86,15 @@ def experiment(config: dict[str, Any]) -> dict[str, Any]:
 def unknown_key(key: str) -> str:
     if key in RULES:
         return f"{key} does not apply to the chosen {key.split('.')[0]}. --help lists its keys."
-    hint = did_you_mean(key, [*RULES, "agent", "buffer", "env", "preset"])
+    if key in GROUPS:
+        return f"A config file chooses its {key} with `defaults: [override /{key}: NAME]`."
+    if chosen(group := key.split(".")[0]) and group not in GROUPS:
+        return (
+            f"The keys of {group}/{chosen(group)}.yaml landed under `{group}`. Make its very first "
+            "line `# @package _global_`, and save it as UTF-8 without a byte-order mark."
+        )
+    hint = did_you_mean(key, [*RULES, *GROUPS, "preset"])
     return f"{key} is not a config key.{hint} --help lists the keys."
-
-
-def tuned_file() -> Path | None:
-    """The file of tuned settings that Hydra found for this agent and env, if it found one."""
-    if not HydraConfig.initialized():
-        return None
-    runtime = HydraConfig.get().runtime
-    choice = runtime.choices.get("tuned")
-    folders = [Path(s.path, "tuned") for s in runtime.config_sources if s.schema == "file"]
-    found = [file for folder in folders if (file := folder / f"{choice}.yaml").is_file()]
-    if not found and choice not in (None, "none", "{agent}/{env}".format(**runtime.choices)):
-        raise InputError(f"There is no tuned/{choice}.yaml. Write tuned=AGENT/ENV, or tuned=none.")
-    return found[0] if found else None
 
 
 def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
@@ -109,6 +105,15 @@ def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
             typed = value if isinstance(value, str) else json.dumps(value, default=str)
             raise InputError(f"{key}={typed} is not valid. It must be {RULES[key].wanted}.")
     return {key: RULES[key].convert(v) if key in RULES else v for key, v in values.items()}
+
+
+def _check_names(config: DictConfig) -> None:
+    """A name only labels what was chosen, so changing it would mislabel the run."""
+    for group in GROUPS:
+        choice, name = chosen(group), config[group].name
+        ours = (CONFIG_FOLDER / group / f"{choice}.yaml").is_file() or choice in known_ids()
+        if ours and name != choice:
+            raise InputError(f"{group}.name={name} only relabels {choice}. Write {group}={name}")
 
 
 def _check_env(config: DictConfig) -> None:
@@ -128,7 +133,7 @@ def _check_env(config: DictConfig) -> None:
     for id in env.tasks or [env.id]:
         check_id(id)
     reserved = {"return", "length", "episodes", "updates", "value", "entropy", "temperature"}
-    reserved |= {"kl", "clip_fraction", "explained_variance", "lr", "video"}
+    reserved |= {"kl", "clip_fraction", "explained_variance", "lr", "q_scale", "video"}
     if taken := sorted(reserved.intersection(config.log.info_keys)):
         raise InputError(
             f"log.info_keys has {taken[0]}, which would hide refrl's own metric of that name. "
@@ -148,8 +153,3 @@ def _check_buffer(config: DictConfig) -> None:
         raise InputError(
             "offline=true learns from saved experience. Give buffer.load=FILE. ppo cannot."
         )
-    if save := buffer.get("save"):
-        path = Path(save).expanduser().absolute()
-        folder = next(parent for parent in path.parents if parent.exists())
-        if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"buffer.save={save} cannot be written. Name a file that can be.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from refrl.agents.base import Agent, Mode
 from refrl.envs.base import TensorEnv
-from refrl.randomness import RandomStream, derive_seed
+from refrl.randomness import RandomStream, derive_seed, separate_globals
 from refrl.runner.collector import next_state
 from refrl.runner.console import warn
 from refrl.runner.episodes import Episode, EpisodeTracker, episode_metrics
@@ -30,7 +30,10 @@ class Evaluator:
 
     def evaluate(self, agent: Agent, step: int, video: Path | None = None) -> dict[str, float]:
         """Means over fresh episodes, which depend on the seed and on `step` alone."""
-        with ExitStack() as stack:
+        with (
+            separate_globals(derive_seed(self.seed, "evaluation globals", step)),
+            ExitStack() as stack,
+        ):
             film = None
             if video is not None:
                 film = stack.enter_context(closing(VideoWriter(video, self.env.render_fps))).add
@@ -47,30 +50,36 @@ class Evaluator:
         env, count = self.env, self.env.num_envs
         copies = count // len(env.simulators())
         owed = np.resize((self.episodes + np.arange(copies)[::-1]) // copies, count)
-        tracker = EpisodeTracker(count, self.action_repeat, self.info_keys)
         mode: Mode = "greedy" if self.deterministic else "sample"
         random = RandomStream(derive_seed(self.seed, "evaluation actions", step))
-        obs = env.reset(derive_seed(self.seed, "evaluation", step))
-        state = agent.initial_state(count)
-        episodes = []
-        while owed.any():
-            if film:
-                film(env.render())
-            decision = agent.act(obs, state, mode, random)
-            outcome = env.step(decision.action)
-            tracker.record(obs, outcome, step)
-            obs, state = outcome.obs, next_state(agent, decision, outcome)
-            for index, episode in tracker.drain("evaluation env") + self._cut(tracker):
-                film = None if index == 0 else film  # The video shows one episode.
-                if owed[index]:
-                    owed[index] -= 1
-                    episodes.append((index, episode))
+        episodes: list[tuple[int, Episode]] = []
+        restarts: list[int] = []
+        while owed.any():  # Once, unless an episode is cut: its env then waits for a reset of all.
+            obs = env.reset(derive_seed(self.seed, "evaluation", step, *restarts))
+            restarts = [len(episodes) + 1]
+            state = agent.initial_state(count)
+            tracker = EpisodeTracker(count, self.action_repeat, self.info_keys)
+            playing = owed > 0
+            while playing.any():
+                if film:
+                    film(env.render())
+                decision = agent.act(obs, state, mode, random)
+                outcome = env.step(decision.action)
+                tracker.record(obs, outcome, step)
+                obs, state = outcome.obs, next_state(agent, decision, outcome)
+                ended, cut = tracker.drain("evaluation env"), self._cut(tracker, playing)
+                for index, episode in ended + cut:
+                    film = None if index == 0 else film  # The video shows one episode.
+                    if playing[index]:
+                        episodes.append((index, episode))
+                        owed[index] -= 1
+                        playing[index] = owed[index] > 0 and index not in dict(cut)
         return episodes
 
-    def _cut(self, tracker: EpisodeTracker) -> list[tuple[int, Episode]]:
+    def _cut(self, tracker: EpisodeTracker, playing: np.ndarray) -> list[tuple[int, Episode]]:
         if self.env.max_episode_steps is not None:
             return []
-        endless = (tracker.running[:, 1] >= self.max_steps).nonzero()[0].tolist()
+        endless = (playing & (tracker.running[:, 1] >= self.max_steps)).nonzero()[0].tolist()
         if endless:
             warn(
                 f"An evaluation episode was cut at eval.max_steps={self.max_steps}, as the env has "

@@ -28,6 +28,8 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.pt"
         self.policy = self.path / "policy.pt"
         self.metrics = self.path / "metrics.jsonl"
+        save = config.buffer.get("save")
+        self.experience = Path(save).expanduser() if save else None
         self._config = self.path / "config.yaml"
         self._summary = self.path / "summary.json"
         self._lock = FileLock(self.path / ".lock")
@@ -48,8 +50,9 @@ class RunFolder:
             ) from None
         try:
             self._check_same_experiment()
+            self._check_experience_file()
         except RefrlError:
-            self._lock.release()
+            self.__exit__()
             raise
         return self
 
@@ -63,14 +66,9 @@ class RunFolder:
 
     def finished_summary(self) -> dict[str, Any] | None:
         """The summary, if the run has already gone as far as the config asks."""
-        if not self._summary.is_file():
-            return None
-        try:
-            summary = json.loads(self._summary.read_text(encoding="utf-8"))
-            done = summary["status"] == "finished" and summary["step"] >= self.config.steps
-        except (ValueError, KeyError, TypeError):
-            return None  # The checkpoint decides.
-        return summary if done else None
+        summary = self._stored_summary()
+        done = summary.get("status") == "finished" and summary["step"] >= self.config.steps
+        return summary if done and (self.experience is None or self.experience.exists()) else None
 
     def start(self, metrics_bytes: int) -> None:
         """Write the config, and drop the rows that were logged after the checkpoint."""
@@ -95,6 +93,28 @@ class RunFolder:
         with replacing(self._summary) as file:
             file.write(f"{text}\n".encode())
 
+    def _stored_summary(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._summary.read_text(encoding="utf-8")))
+        except (OSError, ValueError, TypeError):
+            return {}  # The checkpoint decides.
+
+    def _check_experience_file(self) -> None:
+        """`buffer.save` may replace a file only if this run named it before."""
+        if self.experience is None:
+            return
+        file, save = self.experience.resolve(), self.config.buffer.save
+        own = (self.checkpoint, self.policy, self.metrics, self._config, self._summary)
+        folder = next(parent for parent in file.parents if parent.exists())
+        if file.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"buffer.save={save} cannot be written. Name a file that can be.")
+        before = self._config.exists() and OmegaConf.load(self._config).buffer.save == save
+        if file in map(Path.resolve, own) or (file.exists() and not before):
+            raise InputError(
+                f"buffer.save={save} would replace another file. Give another name, and in a "
+                "sweep one for each job, such as 'buffer.save=seed${seed}.pt'."
+            )
+
     def _check_same_experiment(self) -> None:
         if not self._config.exists():
             for file in (self.checkpoint, self.policy, self.metrics, self._summary):
@@ -117,7 +137,8 @@ class RunFolder:
             more = [f"  and {len(differences) - 8} more"] if len(differences) > 8 else []
             heading = f"{self.path} holds a different experiment. Give another out, or match it:"
             raise InputError("\n".join([heading, *differences[:8], *more]))
-        if self.policy.exists() and not self.checkpoint.exists() and not self.finished_summary():
+        had_checkpoint = self.policy.exists() or self._stored_summary().get("checkpoint_step")
+        if had_checkpoint and not self.checkpoint.exists() and not self.finished_summary():
             raise InputError(
                 f"{self.checkpoint} is missing, so the run cannot continue. Restore it, or give "
                 "another out."

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from omegaconf import DictConfig
 
 from refrl.agents.base import Agent, Progress
 from refrl.errors import NonFiniteError
+from refrl.randomness import globals_state, load_globals_state
 from refrl.runner.collector import Collector
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.interrupts import Interrupts
@@ -43,6 +43,8 @@ class Loop:
             for _ in range(self.agent.updates_due(self.buffer)):
                 self.meter.record(self.agent.update(self.buffer), self.step)
             self._report(previous)
+        if self.step >= self.steps and self.record.eval_step != self.step:  # It failed before.
+            self._evaluate({})
         self._save()
 
     def state_dict(self) -> dict[str, Any]:
@@ -50,13 +52,13 @@ class Loop:
         return parts | {
             "step": self.step,
             "schedule_steps": self.agent.progress.schedule_steps,
-            "global_random": torch.get_rng_state(),  # A user's agent or env may draw from it.
+            "global_random": globals_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
-        torch.set_rng_state(state["global_random"].clone())
+        load_globals_state(state["global_random"])
         self.agent.progress = self.agent.progress._replace(schedule_steps=state["schedule_steps"])
         self._move_to(state["step"])
 
@@ -75,17 +77,27 @@ class Loop:
         self.record.advance(self.step, self.agent.updates)
         if due or max(self.collector.queued, self.meter.queued) >= MOST_QUEUED:
             self._drain()
-        row, video = {}, None
+        row = {}
         if "log" in due:
             row = self.collector.metrics() | self.meter.take() | self.buffer.metrics()
             row |= {"train/updates": self.agent.updates} | self.record.timing()
         if "eval" in due:
-            video = self.record.video_path()
-            row |= self.evaluator.evaluate(self.agent, self.step, video)
-        if row:
-            self.record.log(row, video)
+            self._evaluate(row)
+        elif row:
+            self.record.log(row)
         if "checkpoint" in due and not last:
             self._save()
+
+    def _evaluate(self, row: dict[str, float]) -> None:
+        video = self.record.video_path()
+        try:
+            scores = self.evaluator.evaluate(self.agent, self.step, video)
+        except Exception:  # Training is unharmed, so none of it need be lost.
+            if row:
+                self.record.log(row)
+            self._save()
+            raise
+        self.record.log(row | scores, video)
 
     def _drain(self) -> None:
         """Read the device and stop at a NaN: first at an env's, which would cause the loss's."""

@@ -40,6 +40,8 @@ class RunRecord:
         self.step = 0
         self.updates = 0
         self.eval_return: float | None = None
+        self.eval_step: int | None = None
+        self._checkpoint_step: int | None = None
         self._wandb_mode = resolve_mode(config.wandb.mode)
         self._wandb_id = secrets.token_hex(6)
         self._earlier_seconds = 0.0
@@ -92,9 +94,10 @@ class RunRecord:
         (self.folder.path / "videos").mkdir(exist_ok=True)
         return self.folder.path / "videos" / f"{self.step}.mp4"
 
-    def log(self, metrics: dict[str, float], video: Path | None) -> None:
+    def log(self, metrics: dict[str, float], video: Path | None = None) -> None:
         row = {"step": self.step, **dict(sorted(metrics.items())), "format_version": FORMAT_VERSION}
-        self.eval_return = metrics.get("eval/return", self.eval_return)
+        if "eval/return" in metrics:
+            self.eval_return, self.eval_step = metrics["eval/return"], self.step
         self.folder.append_metrics(row)
         self._wandb.log(row, video)
         self._display.show(self.step, metrics)
@@ -102,6 +105,7 @@ class RunRecord:
     def save(self, state: dict[str, Any], agent: Agent) -> None:
         about = {"config": plain(self.config), "choices": self.choices}
         CHECKPOINT.save(self.folder.checkpoint, about | state)
+        self._checkpoint_step = self.step
         save_policy(self.folder.policy, agent, self.env, self.config, self.step)
         self.folder.write_summary(self._summary("interrupted"))
 
@@ -110,6 +114,7 @@ class RunRecord:
             "step": self.step,
             "updates": self.updates,
             "eval_return": self.eval_return,
+            "eval_step": self.eval_step,
             "seconds": self.seconds,
             "wandb_id": self._wandb_id,
             "metrics_bytes": self.folder.sync_metrics(),
@@ -117,7 +122,8 @@ class RunRecord:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.updates = state["step"], state["updates"]
-        self.eval_return = state["eval_return"]
+        self.eval_return, self.eval_step = state["eval_return"], state["eval_step"]
+        self._checkpoint_step = self.step
         self._earlier_seconds = state["seconds"]
         self._wandb_id = state["wandb_id"]
         self._metrics_bytes = state["metrics_bytes"]
@@ -128,6 +134,8 @@ class RunRecord:
             "step": self.step,
             "updates": self.updates,
             "eval_return": self.eval_return,
+            "eval_step": self.eval_step,
+            "checkpoint_step": self._checkpoint_step,
             "seconds": (seconds := self.seconds),
             "steps_per_second": self.step / seconds,
             "choices": self.choices,
@@ -141,6 +149,10 @@ def closing_text(summary: dict[str, Any], folder: Path) -> str:
         f"{summary['status'].capitalize()} at step {summary['step']:,}, after "
         f"{summary['updates']:,} updates and {summary['seconds']:,.0f} s "
         f"({summary['steps_per_second']:,.0f} steps/s).\n"
-        + ("" if score is None else f"Evaluation return: {score:,.1f}\n")
+        + (
+            ""
+            if score is None
+            else f"Evaluation return: {score:,.1f}, at step {summary['eval_step']:,}\n"
+        )
         + f"Run folder: {folder}"
     )

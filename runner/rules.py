@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from refrl.envs.names import BACKENDS
+
 
 class Rule(NamedTuple):
     wanted: str  # Completes "It must be ...".
@@ -47,7 +49,9 @@ def list_of(rule: Rule, example: str, or_single: bool = False) -> Rule:
 
 
 FLAG = one_of(True, False)
-TEXT = Rule("text", lambda x: type(x) in (str, int, float) and x != "", str)
+TEXT = Rule(
+    "text, in quotes if it looks like a number", lambda x: type(x) in (str, int) and x != "", str
+)
 COUNT = whole(1)
 REAL = number("a number", lambda x: True)
 POSITIVE = number("a number above 0", lambda x: x > 0)
@@ -57,7 +61,7 @@ DEVICE = Rule(
     "auto, cpu, cuda or cuda:N", lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
 )
 WIDTHS = list_of(COUNT, "[256,256]")
-BACKEND = one_of("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp")
+BACKEND = one_of(*BACKENDS)
 
 RULES: dict[str, Rule] = {
     "steps": COUNT,
@@ -166,6 +170,7 @@ RULES: dict[str, Rule] = {
     "agent.samples": COUNT,
     "agent.prior_samples": whole(0),
     "agent.elites": COUNT,
+    "agent.plan_temperature": NON_NEGATIVE,
     "agent.min_std": NON_NEGATIVE,
     "agent.max_std": POSITIVE,
 }

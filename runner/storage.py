@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 from refrl.agents.base import Agent
 from refrl.buffers import ReplayBuffer
-from refrl.buffers.experience import count_rows, load_experience
+from refrl.buffers.experience import EXPERIENCE, load_experience
 from refrl.buffers.prefetch import Prefetcher
 from refrl.envs.base import TensorEnv
 from refrl.envs.history import History
@@ -103,8 +103,13 @@ def _rows_of_run(config: DictConfig, window: int) -> int:
 
 def rows_to_load(config: DictConfig) -> int:
     """The rows that the files of `buffer.load` will take."""
-    files = [Path(path).expanduser() for path in config.buffer.get("load", [])]
-    return sum(count_rows(file) + config.env.num_envs for file in files)
+    rows = 0
+    for path in config.buffer.get("load", []):
+        contents = EXPERIENCE.load(Path(path).expanduser())
+        rows += len(contents["rows"]["filled"]) + config.env.num_envs
+        if (repeat := contents.get("action_repeat")) not in (None, config.env.action_repeat):
+            raise InputError(f"{path} was recorded with env.action_repeat={repeat}. Use the same.")
+    return rows
 
 
 def load_files(config: DictConfig, buffer: Any, env: TensorEnv) -> None:

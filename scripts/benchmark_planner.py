@@ -11,9 +11,10 @@ import hydra
 import torch
 
 from refrl.runner.assembly import assemble
-from refrl.runner.cli import CONFIG_FOLDER, prepare_hydra
+from refrl.runner.cli import prepare_hydra
 from refrl.runner.config import checked
 from refrl.runner.folder import RunFolder
+from refrl.runner.launch import CONFIG_FOLDER
 
 ENV = "HalfCheetah-v5"
 RANDOM_STEPS = 500

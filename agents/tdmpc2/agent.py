@@ -72,7 +72,7 @@ class TDMPC2(Agent):
         elites: int,
         min_std: float,
         max_std: float,
-        temperature: float,
+        plan_temperature: float,
     ) -> None:
         super().__init__()
         actions = bounded_action_size(action_space, "tdmpc2")
@@ -126,7 +126,7 @@ class TDMPC2(Agent):
             elites=elites,
             min_std=min_std,
             max_std=max_std,
-            temperature=temperature,
+            temperature=plan_temperature,
         )
 
     def initial_state(self, num_envs: int) -> Tensor:

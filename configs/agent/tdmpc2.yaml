@@ -44,7 +44,7 @@ agent:
   elites: 64
   min_std: 0.05
   max_std: 2
-  temperature: 0.5  # multiplies the elites' scores
+  plan_temperature: 0.5  # multiplies the elites' scores
 
 env:
   action_repeat: ${refrl.if_dmc:${env.id},${env.tasks},2,1}

@@ -21,7 +21,7 @@ from refrl.envs.observations import ObservationCodec
 from refrl.envs.packing import pack, unpack
 from refrl.envs.task import Task
 from refrl.errors import InputError
-from refrl.nested import Nest, leaves, map_leaves, named_leaves
+from refrl.nested import Nest, leaves, named_leaves, where_rows
 
 _LAST_OBSERVATION_FIX = (
     "Learning needs it at a time limit, and the reset observation cannot stand in. Reset within "
@@ -113,14 +113,11 @@ class SimulatorAdapter(TensorEnv):
         truncated = self._per_env(truncated, "truncated", torch.bool)
         ended = terminated | truncated
 
-        def pick(last: Tensor, current: Tensor) -> Tensor:
-            return torch.where(ended.view(-1, *[1] * (current.ndim - 1)), last, current)
-
         obs = next_obs = self._encode(raw_obs, self.raw_observation_space, self.observation_space)
         raw_last = info.get("final_obs", info.get("final_observation"))
         if raw_last is not None and not _share_memory(raw_last, raw_obs):
             last = self._encode(raw_last, self.raw_observation_space, self.observation_space)
-            next_obs = map_leaves(pick, last, obs)
+            next_obs = where_rows(ended, last, obs)
         elif ended.any():  # The only wait for the device.
             how = "not given" if raw_last is None else "overwritten by the reset"
             raise self._error(
@@ -129,7 +126,7 @@ class SimulatorAdapter(TensorEnv):
 
         values = self._read_info(info)
         if "final_info" in info:
-            values = map_leaves(pick, self._read_info(info["final_info"]), values)
+            values = where_rows(ended, self._read_info(info["final_info"]), values)
         reward = self._per_env(reward, "the reward", torch.float32)
         return Step(next_obs, reward, terminated, truncated, obs, values)
 

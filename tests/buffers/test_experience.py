@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from refrl.buffers import ReplayBuffer
-from refrl.buffers.experience import EXPERIENCE, count_rows, load_experience, save_experience
+from refrl.buffers.experience import EXPERIENCE, load_experience, save_experience
 from refrl.errors import InputError
 
 
@@ -26,6 +26,11 @@ def column(buffer, name):
     return buffer.read(name)[name].tolist()
 
 
+def described(path):
+    contents = EXPERIENCE.load(path)
+    return len(contents["rows"]["filled"]), contents["task"]
+
+
 def test_a_version_1_file_still_loads():
     """Two envs wrote it: 0, 1 (terminated), 5, and 10, 11, 12."""
     path, buffer = Path(__file__).with_name("experience_v1.pt"), ReplayBuffer(20)
@@ -34,12 +39,12 @@ def test_a_version_1_file_still_loads():
     expected = {"obs": obs, "action": obs.long(), "reward": obs, "next_obs": obs + 1}
     expected |= {"terminated": obs == 1, "truncated": (obs == 12) | (obs == 5)}
     assert_close(buffer.read(), expected)
-    assert (count_rows(path), EXPERIENCE.load(path)["task"]) == (9, "Task-v0")
+    assert described(path) == (9, "Task-v0")
 
 
 def test_only_filled_rows_are_saved(saved):
     path = saved(range(5), capacity=100_000)
-    assert (count_rows(path), EXPERIENCE.load(path)["task"]) == (6, "Task-v0")
+    assert described(path) == (6, "Task-v0")
     assert path.stat().st_size < 10_000
 
 

@@ -32,6 +32,8 @@ def test_help_shows_what_to_type_without_loading_torch(tmp_path):
         ("env=Hoper-v5", "Did you mean Hopper-v5?"),
         ("env=mine:Env", "Write env=custom env.id=mine:Env"),
         ("env=ALE/Pong-v5", "ale-py"),
+        ("agent.name=td3", "Write agent=td3"),
+        ("env.name=Hopper-v5", "Write env=Hopper-v5"),
         ("agent=ppo buffer=per", "buffer=rollout"),
     ],
 )
@@ -42,6 +44,20 @@ def test_a_mistake_gets_a_few_lines_and_no_traceback(tmp_path, arguments, messag
     assert "Traceback" not in result.stderr
     assert len(result.stderr.splitlines()) <= 6
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\ufeff# @package _global_\nsteps: 10", "byte-order mark"),
+        ("# @package _global_\nagent.lr: 0.5", "dotted key agent.lr"),
+        ("# @package _global_\nagent: td3", "override /agent"),
+    ],
+)
+def test_a_users_file_that_would_be_misread_is_refused(tmp_path, text, message):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "a.yaml").write_text(text, encoding="utf-8")
+    assert message in command(f"--config-dir={tmp_path}", "+mine=a", cwd=tmp_path).stderr
 
 
 def test_a_plain_run_prints_lines_and_names_its_new_folder(tmp_path):
@@ -88,8 +104,11 @@ def test_the_printed_command_continues_a_run_in_an_awkward_folder(tmp_path):
 def test_each_job_of_a_sweep_equals_the_same_run_alone(tmp_path):
     sweep = ["-m", *TINY["sac"], "seed=1,2,3", "wandb.mode=offline", "out=sweep"]
     command(*sweep, cwd=tmp_path).check_returncode()
-    jobs = sorted((tmp_path / "sweep").glob("*seed=*"))
-    assert [yaml.safe_load((job / "config.yaml").read_text())["seed"] for job in jobs] == [1, 2, 3]
+    jobs = sorted((tmp_path / "sweep").glob("agent*"))
+    seeds = [yaml.safe_load((job / "config.yaml").read_text())["seed"] for job in jobs]
+    assert sorted(seeds) == [1, 2, 3]
     assert len({file.name for job in jobs for file in job.glob("wandb/offline-*/*.wandb")}) == 3
-    train(tmp_path / "alone", *TINY["sac"], "seed=3")
-    assert rows(jobs[2]) == rows(tmp_path / "alone")
+    command(*sweep, "steps=300", "wandb.mode=disabled", cwd=tmp_path).check_returncode()
+    assert sorted((tmp_path / "sweep").glob("agent*")) == jobs
+    train(tmp_path / "alone", *TINY["sac"], "seed=3", "steps=300")
+    assert rows(jobs[seeds.index(3)]) == rows(tmp_path / "alone")

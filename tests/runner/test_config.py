@@ -1,9 +1,11 @@
+import re
+
 import pytest
 from runs import TINY, compose, train
 
 from refrl.errors import InputError
-from refrl.runner.cli import CONFIG_FOLDER
 from refrl.runner.config import checked, flatten, plain
+from refrl.runner.launch import CONFIG_FOLDER, job_name
 from refrl.runner.rules import RULES
 
 
@@ -44,6 +46,18 @@ def test_tdmpc2_repeats_actions_and_ignores_termination_only_on_deepmind_control
     control, gym = (compose("agent=tdmpc2", f"env={env}") for env in ("walker-walk", "Hopper-v5"))
     assert (control.env.action_repeat, control.agent.episodic) == (2, False)
     assert (gym.env.action_repeat, gym.agent.episodic) == (1, True)
+
+
+def test_the_recorded_rollout_length_is_the_one_used():
+    assert config("agent=ppo", "buffer.length=8", "buffer.capacity=64").buffer.length == 4
+
+
+def test_job_names_are_short_safe_and_distinct():
+    assert job_name(["seed=1", "steps=5", "agent=td3"], {"steps"}) == "agent=td3,seed=1"
+    odd = [["env.id=a:b"], ["env.id=a/b"], ["a=" + "x" * 300], ["a=" + "x" * 301], []]
+    names = {job_name(overrides, ()) for overrides in odd}
+    assert len(names) == len(odd)
+    assert all(re.fullmatch(r"[\w=,.+-]{1,130}", name) for name in names)
 
 
 def test_rank_based_priorities_bring_their_own_exponents():
@@ -104,7 +118,7 @@ def test_every_key_has_a_rule_and_every_rule_a_key():
         ("compile=1", "auto or true or false"),
         ("precision=fp16", "fp32"),
         ("offline=true", "buffer.load"),
-        ("buffer.save=.", "cannot be written"),
+        ("out=1.10", "in quotes"),
         ("log.info_keys=[return]", "would hide"),
         ("steps=${nowhere}", "steps has no value"),
         ("agent=ppo env.num_envs=many", "env.num_envs"),
@@ -140,6 +154,7 @@ CUSTOM = "env=custom env.id=run_envs:"
             "buffer.capacity=1e12 steps=1e12",
             r"needs .* bytes\), and cpu has .* Lower buffer.capacity",
         ),
+        ("buffer.save=.", "cannot be written"),
         ("buffer.load=nowhere.pt", "There is no file nowhere.pt"),
     ],
 )

@@ -10,6 +10,7 @@ from refrl.buffers import Buffer
 from refrl.errors import InputError, RefrlError
 from refrl.nested import named_leaves
 from refrl.runner.config import checked
+from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
 
 SIGNALLER = "env.wrappers=[run_envs:Signaller]"
@@ -147,9 +148,40 @@ def test_a_lost_or_damaged_checkpoint_is_never_a_fresh_start(tmp_path):
     with pytest.raises(InputError, match=r"checkpoint\.pt cannot be read"):
         train(tmp_path, *TINY["ppo"], "steps=300")
     file.unlink()
+    (tmp_path / "policy.pt").unlink()
     with pytest.raises(InputError, match=r"checkpoint\.pt is missing"):
         train(tmp_path, *TINY["ppo"], "steps=300")
     assert rows(tmp_path) == logged
+
+
+def test_fewer_steps_than_were_taken_are_refused(tmp_path, monkeypatch):
+    interrupted(monkeypatch, tmp_path, [*TINY["ppo"], SIGNALLER], at=170)
+    with pytest.raises(InputError, match="already reached step 170"):
+        train(tmp_path, *TINY["ppo"], SIGNALLER, "steps=150")
+    assert summary(tmp_path)["status"] == "interrupted"
+
+
+def test_a_failed_evaluation_loses_no_training(tmp_path, monkeypatch):
+    score = train(tmp_path / "straight", *TINY["ppo"], "eval.every=500")
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "play", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(tmp_path / "broken", *TINY["ppo"], "eval.every=500")
+    assert checkpoint(tmp_path / "broken")["step"] == 200
+    assert train(tmp_path / "broken", *TINY["ppo"]) == score
+
+
+def test_experience_is_saved_on_request_and_replaces_nothing_of_anothers(tmp_path):
+    run, file = tmp_path / "run", tmp_path / "experience.pt"
+    train(run, *TINY["td3"], "steps=20")
+    train(run, *TINY["td3"], "steps=20", f"buffer.save={file}")
+    before = file.read_bytes()
+    for out, target in [(tmp_path / "other", file), (run, run / "checkpoint.pt")]:
+        with pytest.raises(InputError, match="would replace another file"):
+            train(out, *TINY["td3"], f"buffer.save={target}")
+    assert file.read_bytes() == before
+    train(run, *TINY["td3"], "steps=30", f"buffer.save={file}")
+    assert file.read_bytes() != before
 
 
 def test_a_failed_save_leaves_the_previous_checkpoint(tmp_path, monkeypatch):

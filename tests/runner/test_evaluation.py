@@ -30,9 +30,9 @@ def test_exactly_the_episodes_asked_for_are_played(envs, episodes):
 
 
 def test_an_endless_episode_is_cut_with_a_warning(capsys):
-    judge, agent = evaluator(Task("run_envs:Counter", {"length": -1}), 2, 2, max_steps=30)
-    assert judge.evaluate(agent, 0)["eval/length"] == 30
-    assert "eval.max_steps=30" in capsys.readouterr().err
+    judge, agent = evaluator(Task("run_envs:Rising", {"length": -1}), 2, 5, max_steps=10)
+    assert judge.evaluate(agent, 0) == {"eval/return": 55, "eval/length": 10}
+    assert "eval.max_steps=10" in capsys.readouterr().err
 
 
 def test_each_step_has_its_own_episodes_and_sampling_changes_them():

@@ -5,7 +5,7 @@ import yaml
 from runs import TINY, checkpoint, rows, summary, train
 
 from refrl.buffers import Buffer, ReplayBuffer
-from refrl.errors import NonFiniteError
+from refrl.errors import InputError, NonFiniteError
 
 COUNTER = ["env=custom", "env.id=run_envs:Counter"]
 every_agent = pytest.mark.parametrize("agent", TINY)
@@ -107,6 +107,19 @@ def test_info_keys_are_logged_from_an_episodes_last_step(tmp_path, capsys):
     assert "no 'absent' in its info" in capsys.readouterr().err
 
 
+def test_an_env_that_draws_from_global_generators_is_reproducible_too(tmp_path):
+    overrides = [*TINY["td3"], "env=custom", "env.id=run_envs:Careless"]
+    train(tmp_path / "one", *overrides)
+    for steps in (100, 200):
+        train(tmp_path / "other", *overrides, "eval.every=50", f"steps={steps}")
+    assert rows(tmp_path / "one")[1::2] == rows(tmp_path / "other")[1::2]
+
+
+def test_a_wrapper_that_changes_the_score_is_pointed_out(tmp_path, capsys):
+    train(tmp_path, *TINY["ppo"], "env.wrappers=[gymnasium.wrappers:NormalizeReward]")
+    assert "changes the returns" in capsys.readouterr().err
+
+
 def test_a_run_too_short_to_learn_says_so(tmp_path, capsys):
     train(tmp_path, *TINY["sac"], "steps=50")
     assert "learns nothing" in capsys.readouterr().err
@@ -141,6 +154,9 @@ def test_saved_experience_starts_another_run_or_trains_one_offline(tmp_path):
     train(tmp_path / "offline", *TINY["td3"], f"buffer.load={file}", "offline=true", "steps=70")
     last = rows(tmp_path / "offline")[-1]
     assert (last["step"], last["train/updates"], last["buffer/size"]) == (70, 70, 200)
+
+    with pytest.raises(InputError, match=r"recorded with env\.action_repeat=1"):
+        train(tmp_path / "coarse", *TINY["td3"], f"buffer.load={file}", "env.action_repeat=2")
 
     file.unlink()  # The checkpoint has its rows.
     train(tmp_path / "second", *TINY["td3"], "buffer=per", f"buffer.load={file}", "steps=500")

@@ -76,10 +76,10 @@ def test_each_task_has_its_own_metrics_and_policy(tmp_path):
 
 
 def test_a_file_goes_to_its_own_task_and_no_other(tmp_path):
-    settings = [*TINY_TDMPC2, *BOTH, "offline=true", "steps=1", f"buffer.save={tmp_path}/both.pt"]
+    settings = [*TINY_TDMPC2, *BOTH, "offline=true", "steps=1"]
     settings += ["env.max_episode_steps=null", "agent.gamma=0.9", "agent.warmup_steps=null"]
     load = f"buffer.load={record(tmp_path / 'wide', WIDE)}"
-    train(tmp_path / "run", *settings, load)
+    train(tmp_path / "run", *settings, load, f"buffer.save={tmp_path}/both.pt")
     stored = Buffer.from_state_dict(checkpoint(tmp_path / "run")["buffer"]).read()
     assert stored["obs"]["task"].tolist() == [[0, 1]] * 20
     assert refrl.load_policy(tmp_path / "run", task=WIDE).action_space.shape == (2,)

@@ -14,8 +14,8 @@ from refrl.envs.multitask import MultitaskEnv, shared_spaces
 from refrl.envs.task import Task
 from refrl.nested import map_leaves
 from refrl.runner.build import build_agent, describe_tasks
-from refrl.runner.cli import CONFIG_FOLDER
 from refrl.runner.collector import LocalCollector
+from refrl.runner.launch import CONFIG_FOLDER
 
 OFF_POLICY = ["sac", "discrete_sac", "td3"]
 AGENTS = [*OFF_POLICY, "ppo"]
@@ -47,7 +47,13 @@ TINY_TDMPC2 += [f"agent.{key}={value}" for key, value in SMALL_TDMPC2.items()]
 _LEARNING = {"encoder_hidden": [32], "hidden": [32], "latent_size": 16, "num_critics": 2}
 _LEARNING |= {"task_embedding_size": 8, "batch_size": 64, "horizon": 2, "lr": 0.01, "tau": 0.1}
 _LEARNING |= {"reward_coef": 10, "warmup_steps": 400, "updates_per_step": 0.375, "image_shift": 1}
-_LEARNING |= {"iterations": 3, "samples": 64, "prior_samples": 4, "elites": 8, "temperature": 10}
+_LEARNING |= {
+    "iterations": 3,
+    "samples": 64,
+    "prior_samples": 4,
+    "elites": 8,
+    "plan_temperature": 10,
+}
 LEARNING_TDMPC2 = ["agent=tdmpc2", "steps=1200", *(f"agent.{k}={v}" for k, v in _LEARNING.items())]
 
 

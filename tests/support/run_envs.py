@@ -1,6 +1,7 @@
 """Small envs whose right results are known, for tests of whole runs."""
 
 import os
+import random
 import signal
 
 import gymnasium as gym
@@ -63,6 +64,30 @@ class FarFromZero(Counter):
     def step(self, action):
         obs, *rest = super().step(action)
         return obs + 1000, *rest
+
+
+class Rising(Counter):
+    """Pays its step count."""
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, self.count, *rest
+
+
+class Careless(Counter):
+    """Draws from the global generators."""
+
+    def step(self, action):
+        import torch
+
+        obs, _, *rest = super().step(action)
+        return obs, random.random() + np.random.rand() + torch.rand(()).item(), *rest
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
 
 
 class Unbounded(Counter):

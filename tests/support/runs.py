@@ -8,7 +8,8 @@ from pathlib import Path
 import hydra
 import torch
 
-from refrl.runner.cli import CONFIG_FOLDER, prepare_hydra
+from refrl.runner.cli import prepare_hydra
+from refrl.runner.launch import CONFIG_FOLDER
 from refrl.train import train as train_on
 
 ROOT = CONFIG_FOLDER.parent

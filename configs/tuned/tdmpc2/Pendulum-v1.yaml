@@ -2,15 +2,16 @@
 steps: 5000
 agent:
   encoder_hidden: [64]
-  hidden: [128, 128]
+  hidden: [96, 96]
   latent_size: 32
   num_critics: 2
   episodic: false
-  batch_size: 128
-  lr: 1.0e-3
-  iterations: 3
-  samples: 128
+  batch_size: 64
+  lr: 2.0e-3
+  tau: 0.02
+  iterations: 2
+  samples: 64
   prior_samples: 8
-  elites: 16
+  elites: 8
 eval:
-  every: 1000
+  every: 2500

@@ -1,0 +1,81 @@
+# refrl config, format version 1
+steps: 40
+seed: 1
+out: ppo
+offline: false
+device: cpu
+compile: auto
+cuda_graphs: true
+precision: fp32
+threads: 1
+env:
+  id: Pendulum-v1
+  tasks: []
+  kwargs: {}
+  wrappers: []
+  num_envs: 1
+  backend: auto
+  obs: state
+  image_size: 64
+  history: 1
+  action_repeat: 1
+  max_episode_steps: 15
+  name: Pendulum-v1
+eval:
+  every: 100
+  episodes: 2
+  deterministic: true
+  num_envs: 10
+  backend: auto
+  max_steps: 100000
+  video: false
+log:
+  every: 50
+  info_keys: []
+checkpoint:
+  every: 50000
+wandb:
+  mode: disabled
+  project: refrl
+  entity: null
+  group: null
+  name: null
+  tags: []
+buffer:
+  name: rollout
+  _target_: refrl.buffers.RolloutBuffer
+  length: 20
+  capacity: 20
+agent:
+  name: ppo
+  _target_: refrl.agents.ppo.PPO
+  _buffers_:
+  - rollout
+  gamma: 0.99
+  gae_lambda: 0.95
+  lr: 0.0003
+  anneal_lr: true
+  adam_eps: 1.0e-05
+  batch_size: 16
+  epochs: 2
+  clip_range: 0.2
+  value_clip_range: 0.2
+  value_coef: 0.5
+  entropy_coef: 0.0
+  max_grad_norm: 0.5
+  target_kl: null
+  normalize_advantage: true
+  normalize_obs: true
+  normalize_reward: true
+  normalized_clip: 10.0
+  hidden:
+  - 4
+  activation: tanh
+  layer_norm: false
+  orthogonal: true
+  initial_log_std: 0.0
+  value_chunk_size: null
+  image_channels: 32
+  image_features: 50
+collector:
+  name: local

@@ -1,0 +1,83 @@
+# refrl config, format version 1
+steps: 40
+seed: 1
+out: sac
+offline: false
+device: cpu
+compile: auto
+cuda_graphs: true
+precision: fp32
+threads: 1
+env:
+  id: Pendulum-v1
+  tasks: []
+  kwargs: {}
+  wrappers: []
+  num_envs: 1
+  backend: auto
+  obs: state
+  image_size: 64
+  history: 1
+  action_repeat: 1
+  max_episode_steps: 15
+  name: Pendulum-v1
+eval:
+  every: 100
+  episodes: 2
+  deterministic: true
+  num_envs: 10
+  backend: auto
+  max_steps: 100000
+  video: false
+log:
+  every: 50
+  info_keys: []
+checkpoint:
+  every: 50000
+wandb:
+  mode: disabled
+  project: refrl
+  entity: null
+  group: null
+  name: null
+  tags: []
+buffer:
+  name: per
+  _target_: refrl.buffers.PrioritizedBuffer
+  capacity: 1000000
+  n_step: 1
+  device: auto
+  save: null
+  load: []
+  rank_based: false
+  alpha: 0.6
+  beta: 0.4
+  max_priority: null
+  sort_every: 1000
+agent:
+  name: sac
+  _target_: refrl.agents.sac.SAC
+  _discrete_target_: refrl.agents.discrete_sac.DiscreteSAC
+  _buffers_:
+  - replay
+  - per
+  - lap
+  temperature: 1.0
+  learn_temperature: true
+  target_entropy: null
+  gamma: 0.99
+  lr: 0.0003
+  batch_size: 16
+  tau: 0.005
+  warmup_steps: 20
+  updates_per_step: 1.0
+  hidden:
+  - 4
+  activation: relu
+  layer_norm: false
+  num_critics: 2
+  image_channels: 32
+  image_features: 50
+  image_shift: 4
+collector:
+  name: local

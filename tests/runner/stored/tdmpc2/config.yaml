@@ -1,0 +1,96 @@
+# refrl config, format version 1
+steps: 40
+seed: 1
+out: tdmpc2
+offline: false
+device: cpu
+compile: auto
+cuda_graphs: true
+precision: fp32
+threads: 1
+env:
+  id: Pendulum-v1
+  tasks: []
+  kwargs: {}
+  wrappers: []
+  num_envs: 1
+  backend: auto
+  obs: state
+  image_size: 64
+  history: 1
+  action_repeat: 1
+  max_episode_steps: 15
+  name: Pendulum-v1
+eval:
+  every: 100
+  episodes: 2
+  deterministic: true
+  num_envs: 10
+  backend: auto
+  max_steps: 100000
+  video: false
+log:
+  every: 50
+  info_keys: []
+checkpoint:
+  every: 50000
+wandb:
+  mode: disabled
+  project: refrl
+  entity: null
+  group: null
+  name: null
+  tags: []
+buffer:
+  name: sequence
+  _target_: refrl.buffers.SequenceBuffer
+  capacity: 1000000
+  n_step: 1
+  device: auto
+  save: null
+  load: []
+agent:
+  name: tdmpc2
+  _target_: refrl.agents.tdmpc2.agent.TDMPC2
+  _buffers_:
+  - sequence
+  - per
+  - lap
+  model_size: 5
+  encoder_hidden:
+  - 8
+  hidden:
+  - 4
+  latent_size: 8
+  num_critics: 2
+  task_embedding_size: 96
+  episodic: true
+  dropout: 0.01
+  image_channels: 32
+  image_features: 512
+  image_shift: 3
+  gamma: null
+  warmup_steps: 20
+  updates_per_step: 0.1
+  batch_size: 16
+  horizon: 3
+  lr: 0.0003
+  encoder_lr_scale: 0.3
+  max_grad_norm: 20.0
+  tau: 0.01
+  rho: 0.5
+  consistency_coef: 20.0
+  reward_coef: 0.1
+  value_coef: 0.1
+  termination_coef: 1.0
+  entropy_coef: 0.0001
+  plan: false
+  iterations: 1
+  samples: 8
+  prior_samples: 2
+  elites: 4
+  min_std: 0.05
+  max_std: 2.0
+  plan_temperature: 0.5
+collector:
+  name: local
