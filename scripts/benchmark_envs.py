@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+import mujoco  # noqa: F401 (loaded first, so that its deprecation notices can be silenced)
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
