@@ -57,7 +57,7 @@ def find_obstacle(task: Task, backend: str) -> str | None:
         if unknown := [name for name in given if name not in known]:
             return f"{key} has {', '.join(unknown)}, and it knows {', '.join(known) or 'none'}."
     if backend == "warp" and not (find_spec("mujoco_warp") and find_spec("warp")):
-        return "MuJoCo Warp is not installed. Run: pip install mujoco-warp"
+        return "MuJoCo Warp is not installed. `pip install mujoco-warp` adds it."
     return None
 
 

@@ -26,6 +26,6 @@ def test_a_stored_policy_acts_as_it_did(name):
 def test_a_stored_run_continues(tmp_path, name):
     out = shutil.copytree(STORED / name, tmp_path / name)
     train(out, *RUNS[name]["overrides"], "steps=60")
-    assert [row["step"] for row in rows(out)] == [40, 60]
+    assert [row["step"] for row in rows(out)] == [40, 50, 60]
     assert rows(out)[0] == rows(STORED / name)[0]
     assert checkpoint(out)["record"]["updates"] > checkpoint(STORED / name)["record"]["updates"] > 0

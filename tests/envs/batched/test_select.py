@@ -71,7 +71,7 @@ def test_what_a_back_end_cannot_honour_is_refused_and_avoided(task, backend, cau
 def test_a_missing_extra_is_named_and_avoided(warp_installed):
     warp_installed(False)
     assert choose_backend(Task("Ant-v5"), 4096, "cuda", False) == "mujoco"
-    with pytest.raises(InputError, match=r"refrl\[warp\]"):
+    with pytest.raises(InputError, match="pip install mujoco-warp"):
         make_batched(Task("Ant-v5"), "warp", 4, "cpu")
 
 
