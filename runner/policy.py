@@ -25,6 +25,10 @@ POLICY = FileFormat("refrl policy", 1)
 
 
 def save_policy(path: Path, agent: Agent, env: TensorEnv, config: DictConfig, step: int) -> None:
+    POLICY.save(path, policy_contents(agent, env, config, step))
+
+
+def policy_contents(agent: Agent, env: TensorEnv, config: DictConfig, step: int) -> dict[str, Any]:
     raw_spaces = [
         {
             "observation": describe_space(simulator.raw_observation_space),
@@ -32,14 +36,13 @@ def save_policy(path: Path, agent: Agent, env: TensorEnv, config: DictConfig, st
         }
         for simulator in env.simulators()
     ]
-    contents = {
+    return {
         "step": step,
         "config": plain(config),
         "tasks": describe_tasks(env, config.env.action_repeat),
         "spaces": raw_spaces,
         "weights": agent.policy_state_dict(),
     }
-    POLICY.save(path, contents)
 
 
 def load_policy(
