@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL ?= -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: train test test-all test-slow test-gpu lint
 
@@ -7,10 +8,10 @@ train: .venv/requirements.installed
 	$(BIN)/python train.py agent=sac buffer=per
 
 test: .venv/requirements-dev.installed
-	$(BIN)/python -m pytest -q -m "not slow and not gpu"
+	$(BIN)/python -m pytest -q $(PARALLEL) -m "not slow and not gpu"
 
 test-slow: .venv/requirements-extras.installed
-	$(BIN)/python -m pytest -q -m "slow and not gpu"
+	$(BIN)/python -m pytest -q $(PARALLEL) -m "slow and not gpu"
 
 test-all: test test-slow
 

@@ -28,7 +28,7 @@ def train(composed: DictConfig) -> float | None:
         loop = assemble(config, folder, resources)
         with Interrupts() as interrupts, loop.record.recording():
             loop.run(interrupts)
-            if folder.experience and loop.step >= config.steps:
+            if folder.experience and loop.finished:
                 task, repeat = task_label(config), config.env.action_repeat
                 save_experience(loop.buffer, folder.experience, task, repeat)
 

@@ -55,6 +55,7 @@ class OffPolicyAgent(Agent):
         self.batch_size = batch_size
         self.tau = tau
         self.warmup_steps = warmup_steps
+        self.refill_steps = max(warmup_steps, batch_size)
         self.updates_per_step = updates_per_step
         self.architecture = Architecture(hidden, activation, layer_norm)
         self.num_critics = num_critics

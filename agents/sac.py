@@ -83,6 +83,7 @@ class Temperature(nn.Module):
             self.optimizer = Adam([self.log_alpha], lr)
         else:  # A fixed α may be 0, and a parameter of −∞ would count as a diverged weight.
             self.register_buffer("log_alpha", log_alpha)
+            self.configured = ("log_alpha",)
 
     def forward(self) -> Tensor:
         return self.log_alpha.detach().exp()

@@ -14,6 +14,7 @@ defaults:
 steps: 1_000_000  # simulator steps, summed over all envs, action repeat included
 seed: 1
 out: null  # the run's folder; null makes a new one under outputs/
+init_from: null  # another run's folder, whose weights this run starts from
 offline: false  # learn from buffer.load alone, with steps counting updates
 
 device: auto  # auto, cpu, cuda or cuda:N
@@ -50,6 +51,7 @@ log:
 
 checkpoint:
   every: 50_000
+  buffer: true  # false leaves it out, and a continued run refills it before learning
 
 wandb:
   mode: auto  # auto, online, offline or disabled

@@ -58,7 +58,7 @@ def _image(space: spaces.Box, path: str) -> _Encoding | None:
     shape = space.shape
     if space.dtype != np.uint8 or len(shape) < 2 or not (space.high == 255).all():
         return None
-    channels_last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])
+    channels_last = has_channels_last(shape)
     height, width = shape[-3:-1] if channels_last else shape[-2:]
     if min(height, width) < MIN_IMAGE_SIZE:
         return None
@@ -73,6 +73,10 @@ def _image(space: spaces.Box, path: str) -> _Encoding | None:
 
     channels = math.prod(shape) // (height * width)
     return spaces.Box(0, 255, (channels, height, width), np.uint8), encode
+
+
+def has_channels_last(image_shape: tuple[int, ...]) -> bool:
+    return len(image_shape) > 2 and image_shape[-1] < min(image_shape[-3:-1])
 
 
 def _one_hot(space: Any, path: str) -> _Encoding:

@@ -16,6 +16,7 @@ from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
+from refrl.runner.init_from import start_from
 from refrl.runner.launch import tuned_file
 from refrl.runner.loop import Loop
 from refrl.runner.record import CHECKPOINT, RunRecord
@@ -35,6 +36,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         settings |= {"warmup_steps": 0, "updates_per_step": 1}
     tasks = describe_tasks(env, config.env.action_repeat)
     agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
+    if config.init_from and not saved:
+        start_from(config, agent)
     agent.to(device)
     eval_env = resources.enter_context(closing(build_eval_env(config, env)))
     example = example_transition(eval_env, agent)
@@ -53,12 +56,13 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
                 "reported. To normalise, use PPO's agent.normalize_obs and agent.normalize_reward."
             )
     # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
+    stored = saved.get("buffer") if saved else None
     record.choices["loaded_rows"] = loaded = (
-        chosen["loaded_rows"] if saved else rows_to_load(config)
+        chosen["loaded_rows"] if stored else rows_to_load(config)
     )
-    saved_capacity = saved["buffer"]["arguments"]["capacity"] if saved else 0
+    saved_capacity = stored["arguments"]["capacity"] if stored else 0
     buffer = build_buffer(config, agent, example, loaded, saved_capacity)
-    if not saved and config.buffer.get("load"):
+    if not stored and config.buffer.get("load"):
         load_files(config, buffer, env)
 
     counting: dict[str, Any] = {
@@ -89,6 +93,16 @@ def _resume(loop: Loop, saved: dict[str, Any]) -> None:
         )
     loop.load_state_dict(saved)
     say(f"Continuing from step {loop.step:,}")
+    lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
+    if "buffer" not in saved:
+        lost.append(loop.step)
+        refill = 0 if loop.config.offline else min(loop.step, loop.agent.refill_steps)
+        loop.refilled_at = loop.step + refill
+        warn(
+            "The checkpoint has no buffer (checkpoint.buffer=false), so this run will differ from "
+            "an unbroken one."
+            + (f" It refills until step {loop.refilled_at:,} before learning." if refill else "")
+        )
     ended = saved["schedule_steps"]
     if loop.steps > ended and loop.config.agent.get("anneal_lr"):
         warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")

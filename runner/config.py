@@ -19,7 +19,7 @@ OPEN_SECTIONS = ("agent.", "buffer.")
 # These change how a run is carried out or reported, and leave it the same experiment.
 INCIDENTAL = (
     *("out", "steps", "device", "compile", "cuda_graphs", "threads", "wandb.", "collector."),
-    *("eval.every", "eval.video", "log.every", "checkpoint.every", "buffer.device", "buffer.save"),
+    *("eval.every", "eval.video", "log.every", "checkpoint.", "buffer.device", "buffer.save"),
 )
 
 

@@ -27,6 +27,7 @@ class Evaluator:
     action_repeat: int = 1
     info_keys: Sequence[str] = ()
     max_steps: float = math.inf  # For an episode of an env that has no time limit.
+    each_step: Callable[[], None] = lambda: None  # It may raise, to abandon the evaluation.
 
     def evaluate(self, agent: Agent, step: int, video: Path | None = None) -> dict[str, float]:
         """Means over fresh episodes, which depend on the seed and on `step` alone."""
@@ -61,6 +62,7 @@ class Evaluator:
             tracker = EpisodeTracker(count, self.action_repeat, self.info_keys)
             playing = owed > 0
             while playing.any():
+                self.each_step()
                 if film:
                     film(env.render())
                 decision = agent.act(obs, state, mode, random)

@@ -27,11 +27,13 @@ class RunFolder:
         self.path = Path(config.out).expanduser() if config.out else _new_path(config)
         self.checkpoint = self.path / "checkpoint.pt"
         self.policy = self.path / "policy.pt"
+        self.best_policy = self.path / "best_policy.pt"
         self.metrics = self.path / "metrics.jsonl"
         save = config.buffer.get("save")
         self.experience = Path(save).expanduser() if save else None
         self._config = self.path / "config.yaml"
         self._summary = self.path / "summary.json"
+        self._outputs = self.checkpoint, self.policy, self.best_policy, self.metrics, self._summary
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
@@ -66,7 +68,7 @@ class RunFolder:
 
     def finished_summary(self) -> dict[str, Any] | None:
         """The summary, if the run has already gone as far as the config asks."""
-        summary = self._stored_summary()
+        summary = self.stored_summary()
         done = summary.get("status") == "finished" and summary["step"] >= self.config.steps
         return summary if done and (self.experience is None or self.experience.exists()) else None
 
@@ -93,7 +95,7 @@ class RunFolder:
         with replacing(self._summary) as file:
             file.write(f"{text}\n".encode())
 
-    def _stored_summary(self) -> dict[str, Any]:
+    def stored_summary(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self._summary.read_text(encoding="utf-8")))
         except (OSError, ValueError, TypeError):
@@ -104,7 +106,7 @@ class RunFolder:
         if self.experience is None:
             return
         file, save = self.experience.resolve(), self.config.buffer.save
-        own = (self.checkpoint, self.policy, self.metrics, self._config, self._summary)
+        own = (*self._outputs, self._config)
         folder = next(parent for parent in file.parents if parent.exists())
         if file.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"buffer.save={save} cannot be written. Name a file that can be.")
@@ -117,7 +119,7 @@ class RunFolder:
 
     def _check_same_experiment(self) -> None:
         if not self._config.exists():
-            for file in (self.checkpoint, self.policy, self.metrics, self._summary):
+            for file in self._outputs:
                 if file.exists():
                     raise InputError(
                         f"{self.path} has a {file.name} but no config.yaml. Give another out."
@@ -131,13 +133,13 @@ class RunFolder:
         differences = [
             f"  {key}: {stored.get(key, 'not set')} there, {asked.get(key, 'not set')} here"
             for key in asked | stored
-            if stored.get(key, ...) != asked.get(key, ...)
+            if stored.get(key) != asked.get(key)  # A key that is newer than the run must be null.
         ]
         if differences:
             more = [f"  and {len(differences) - 8} more"] if len(differences) > 8 else []
             heading = f"{self.path} holds a different experiment. Give another out, or match it:"
             raise InputError("\n".join([heading, *differences[:8], *more]))
-        had_checkpoint = self.policy.exists() or self._stored_summary().get("checkpoint_step")
+        had_checkpoint = self.policy.exists() or self.stored_summary().get("checkpoint_step")
         if had_checkpoint and not self.checkpoint.exists() and not self.finished_summary():
             raise InputError(
                 f"{self.checkpoint} is missing, so the run cannot continue. Restore it, or give "

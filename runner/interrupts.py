@@ -7,6 +7,10 @@ from typing import Any, Self
 SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 
 
+class Stopped(Exception):
+    """Leaves a step's updates or its evaluation, which a continued run takes up again."""
+
+
 class Interrupts:
     """While entered, a signal only sets `received`. A second Ctrl-C stops at once."""
 
@@ -22,6 +26,10 @@ class Interrupts:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+
+    def check(self) -> None:
+        if self.received:
+            raise Stopped
 
     def _receive(self, number: int, _: object) -> None:
         if self.received == number == signal.SIGINT:

@@ -1,6 +1,8 @@
 """The one training loop: collect, learn, report."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
@@ -10,7 +12,7 @@ from refrl.errors import NonFiniteError
 from refrl.randomness import globals_state, load_globals_state
 from refrl.runner.collector import Collector
 from refrl.runner.evaluation import Evaluator
-from refrl.runner.interrupts import Interrupts
+from refrl.runner.interrupts import Interrupts, Stopped
 from refrl.runner.meters import UpdateMeter
 from refrl.runner.record import RunRecord
 
@@ -28,6 +30,8 @@ class Loop:
     record: RunRecord
     meter: UpdateMeter = field(default_factory=UpdateMeter)
     step: int = 0
+    reported: int = 0  # The last step whose updates and report are complete.
+    refilled_at: int = 0  # A buffer that a checkpoint left out is learned from again at this step.
 
     def __post_init__(self) -> None:
         self.steps: int = self.config.steps
@@ -35,31 +39,43 @@ class Loop:
         action_repeat = 1 if self.config.offline else self.config.env.action_repeat
         self.agent.progress = Progress(0, self.steps, action_repeat)
 
+    @property
+    def finished(self) -> bool:
+        return self.reported >= self.steps
+
     def run(self, interrupts: Interrupts) -> None:
         """Train until the last step or an interrupt, and leave a checkpoint there."""
-        while self.step < self.steps and not interrupts.received:
-            previous = self.step
-            self._move_to(self.collector.collect(self.step))
-            for _ in range(self.agent.updates_due(self.buffer)):
-                self.meter.record(self.agent.update(self.buffer), self.step)
-            self._report(previous)
-        if self.step >= self.steps and self.record.eval_step != self.step:  # It failed before.
-            self._evaluate({})
+        self.evaluator.each_step = interrupts.check
+        with suppress(Stopped):
+            while not self.finished:
+                interrupts.check()
+                if self.reported == self.step:
+                    self._move_to(self.collector.collect(self.step))
+                due = self.agent.updates_due(self.buffer) if self.step >= self.refilled_at else 0
+                for _ in range(due):
+                    interrupts.check()
+                    self.meter.record(self.agent.update(self.buffer), self.step)
+                self._report()
         self._save()
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        left_out = () if self.config.checkpoint.buffer else ("buffer",)
+        parts = {k: part.state_dict() for k, part in self._parts().items() if k not in left_out}
         return parts | {
             "step": self.step,
+            "reported": self.reported,
+            "refilled_at": self.refilled_at,
             "schedule_steps": self.agent.progress.schedule_steps,
             "global_random": globals_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if name != "buffer" or name in state:
+                part.load_state_dict(state[name])
         load_globals_state(state["global_random"])
         self.agent.progress = self.agent.progress._replace(schedule_steps=state["schedule_steps"])
+        self.reported, self.refilled_at = state["reported"], state["refilled_at"]
         self._move_to(state["step"])
 
     def _parts(self) -> dict[str, Any]:
@@ -71,33 +87,34 @@ class Loop:
         self.agent.progress = progress = self.agent.progress._replace(step=step)
         self.buffer.set_progress(step / progress.schedule_steps)
 
-    def _report(self, previous: int) -> None:
+    def _report(self) -> None:
         last = self.step >= self.steps
-        due = [k for k, n in self.intervals.items() if last or self.step // n > previous // n]
+        due = [k for k, n in self.intervals.items() if last or self.step // n > self.reported // n]
         self.record.advance(self.step, self.agent.updates)
         if due or max(self.collector.queued, self.meter.queued) >= MOST_QUEUED:
             self._drain()
-        row = {}
-        if "log" in due:
-            row = self.collector.metrics() | self.meter.take() | self.buffer.metrics()
-            row |= {"train/updates": self.agent.updates} | self.record.timing()
+        row = self.record.timing() if "log" in due else {}
+        video = self.record.video_path() if "eval" in due else None
         if "eval" in due:
-            self._evaluate(row)
-        elif row:
-            self.record.log(row)
+            row |= self._evaluate(video)
+            self.record.keep_if_best(row["eval/return"], self.agent)
+        if "log" in due:
+            row |= self.collector.metrics() | self.meter.take() | self.buffer.metrics()
+            row |= {"train/updates": self.agent.updates}
+        if row:
+            self.record.log(row, video)
+        self.reported = self.step
         if "checkpoint" in due and not last:
             self._save()
 
-    def _evaluate(self, row: dict[str, float]) -> None:
-        video = self.record.video_path()
+    def _evaluate(self, video: Path | None) -> dict[str, float]:
         try:
-            scores = self.evaluator.evaluate(self.agent, self.step, video)
+            return self.evaluator.evaluate(self.agent, self.step, video)
+        except Stopped:
+            raise
         except Exception:  # Training is unharmed, so none of it need be lost.
-            if row:
-                self.record.log(row)
             self._save()
             raise
-        self.record.log(row | scores, video)
 
     def _drain(self) -> None:
         """Read the device and stop at a NaN: first at an env's, which would cause the loss's."""
@@ -112,4 +129,5 @@ class Loop:
                 f"The loss's gradient made a weight NaN or infinite by step {self.step}. "
                 "Try a lower agent.lr, or smaller rewards and observations."
             )
+        self.record.advance(self.step, self.agent.updates)
         self.record.save(self.state_dict(), self.agent)

@@ -1,5 +1,6 @@
 """All that a run leaves behind and shows: metrics, checkpoints, the summary and wandb."""
 
+import copy
 import secrets
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from refrl.files import FileFormat
 from refrl.runner.config import plain
 from refrl.runner.console import ProgressDisplay, say
 from refrl.runner.folder import FORMAT_VERSION, RunFolder
-from refrl.runner.policy import save_policy
+from refrl.runner.policy import POLICY, policy_contents, save_policy
 from refrl.runner.provenance import provenance
 from refrl.runner.wandb_log import WandbLog, resolve_mode
 
@@ -43,7 +44,9 @@ class RunRecord:
         self.eval_step: int | None = None
         self._checkpoint_step: int | None = None
         self._wandb_mode = resolve_mode(config.wandb.mode)
-        self._wandb_id = secrets.token_hex(6)
+        # A run that was killed before its first checkpoint has its id in the summary alone.
+        self._wandb_id = folder.stored_summary().get("wandb_id") or secrets.token_hex(6)
+        self._best: dict[str, Any] | None = None  # The contents of best_policy.pt.
         self._earlier_seconds = 0.0
         self._metrics_bytes = 0
 
@@ -51,6 +54,7 @@ class RunRecord:
     def recording(self) -> Iterator[None]:
         """However the block ends, the summary says so and wandb is closed."""
         self.folder.start(self._metrics_bytes)
+        self._write_best()  # An evaluation that came after the checkpoint no longer counts.
         self._provenance = provenance(self.env.device)
         self._wandb = WandbLog(self.config, self._wandb_mode, self.folder.path, self._wandb_id)
         self._started = time.perf_counter()
@@ -61,7 +65,7 @@ class RunRecord:
         try:
             with closing(ProgressDisplay(self.step, self.config.steps)) as self._display:
                 yield
-            if self.step >= self.config.steps:
+            if self.eval_step == self.step >= self.config.steps:
                 outcome = {"status": "finished"}
         except Exception as error:
             outcome = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
@@ -70,8 +74,10 @@ class RunRecord:
             raise
         finally:
             summary = self._summary(outcome["status"]) | outcome
-            self._wandb.finish({k: v for k, v in summary.items() if k not in self._provenance})
-            self.folder.write_summary(summary)
+            try:
+                self.folder.write_summary(summary)  # First, as wandb may keep a dying job waiting.
+            finally:
+                self._wandb.finish({k: v for k, v in summary.items() if k not in self._provenance})
             say(closing_text(summary, self.folder.path))
 
     @property
@@ -102,6 +108,14 @@ class RunRecord:
         self._wandb.log(row, video)
         self._display.show(self.step, metrics)
 
+    def keep_if_best(self, eval_return: float, agent: Agent) -> None:
+        """Of policies with equal returns, the one that has trained longest is kept."""
+        if self._best is None or eval_return >= self._best["eval_return"]:
+            contents = policy_contents(agent, self.env, self.config, self.step)
+            weights = {k: v.to("cpu", copy=True) for k, v in contents["weights"].items()}
+            self._best = contents | {"weights": weights, "eval_return": eval_return}
+            self._write_best()
+
     def save(self, state: dict[str, Any], agent: Agent) -> None:
         about = {"config": plain(self.config), "choices": self.choices}
         CHECKPOINT.save(self.folder.checkpoint, about | state)
@@ -116,6 +130,7 @@ class RunRecord:
             "eval_return": self.eval_return,
             "eval_step": self.eval_step,
             "seconds": self.seconds,
+            "best": self._best,
             "wandb_id": self._wandb_id,
             "metrics_bytes": self.folder.sync_metrics(),
         }
@@ -125,8 +140,15 @@ class RunRecord:
         self.eval_return, self.eval_step = state["eval_return"], state["eval_step"]
         self._checkpoint_step = self.step
         self._earlier_seconds = state["seconds"]
+        self._best = copy.deepcopy(state["best"])  # Or it would keep the whole file mapped.
         self._wandb_id = state["wandb_id"]
         self._metrics_bytes = state["metrics_bytes"]
+
+    def _write_best(self) -> None:
+        if self._best is None:
+            self.folder.best_policy.unlink(missing_ok=True)
+        else:
+            POLICY.save(self.folder.best_policy, self._best)
 
     def _summary(self, status: str) -> dict[str, Any]:
         return {
@@ -135,10 +157,13 @@ class RunRecord:
             "updates": self.updates,
             "eval_return": self.eval_return,
             "eval_step": self.eval_step,
+            "best_eval_return": self._best and self._best["eval_return"],
+            "best_eval_step": self._best and self._best["step"],
             "checkpoint_step": self._checkpoint_step,
             "seconds": (seconds := self.seconds),
             "steps_per_second": self.step / seconds,
             "choices": self.choices,
+            "wandb_id": self._wandb_id,
             **self._provenance,
         }
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +38,27 @@ def group_name(config: DictConfig) -> str:
 
 
 class WandbLog:
-    """Trouble with wandb gives a warning and never stops the run, which has metrics.jsonl."""
+    """Trouble with wandb gives a warning and never stops the run, which has metrics.jsonl.
+
+    One thread makes all the calls, in order, so training never waits for a server.
+    """
 
     def __init__(self, config: DictConfig, mode: str, folder: Path, run_id: str) -> None:
         self.folder = folder
         self._run: Any = None
+        self._thread = ThreadPoolExecutor(1, "wandb")
+        started = self._thread.submit(self._start_in_any_mode, config, mode, run_id)
+        if mode != "online":
+            started.result()
+
+    def log(self, row: dict[str, Any], video: Path | None = None) -> None:
+        self._thread.submit(self._log, row, video)
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._thread.submit(self._finish, summary)
+        self._thread.shutdown()
+
+    def _start_in_any_mode(self, config: DictConfig, mode: str, run_id: str) -> None:
         for self.mode in {"disabled": [], "offline": ["offline"]}.get(mode, ["online", "offline"]):
             try:
                 self._run = self._start(config, run_id)
@@ -49,7 +66,7 @@ class WandbLog:
             except Exception as error:
                 warn(f"wandb could not start {self.mode}: {error}")
 
-    def log(self, row: dict[str, Any], video: Path | None = None) -> None:
+    def _log(self, row: dict[str, Any], video: Path | None) -> None:
         if self._run is not None:
             import wandb
 
@@ -60,7 +77,7 @@ class WandbLog:
             except Exception as error:
                 warn(f"wandb could not log: {error}")
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def _finish(self, summary: dict[str, Any]) -> None:
         if self._run is None:
             return
         run, self._run = self._run, None

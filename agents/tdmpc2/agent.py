@@ -87,6 +87,7 @@ class TDMPC2(Agent):
         if warmup_steps is None:
             warmup_steps = max(max(1000, 5 * _decisions(t)) * t["action_repeat"] for t in tasks)
         self.warmup_steps = warmup_steps
+        self.refill_steps = max(warmup_steps, batch_size)
 
         if self.multitask:
             assert isinstance(observation_space, spaces.Dict)

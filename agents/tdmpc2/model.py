@@ -40,6 +40,7 @@ class WorldModel(nn.Module):
 
     discounts: Tensor
     action_masks: Tensor
+    configured = ("discounts", "action_masks")
 
     def __init__(
         self,

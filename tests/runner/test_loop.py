@@ -19,7 +19,14 @@ def _number_envs_from_zero():
 @every_agent
 def test_the_run_folder(tmp_path, agent):
     score = train(tmp_path, *TINY[agent], "steps=230")
-    files = {"config.yaml", "metrics.jsonl", "summary.json", "checkpoint.pt", "policy.pt"}
+    files = {
+        "config.yaml",
+        "metrics.jsonl",
+        "summary.json",
+        "best_policy.pt",
+        "checkpoint.pt",
+        "policy.pt",
+    }
     assert {path.name for path in tmp_path.glob("[!.]*")} == files
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["agent"]["name"] == agent
 

@@ -2,6 +2,7 @@
 steps: 40
 seed: 1
 out: tdmpc2
+init_from: null
 offline: false
 device: cpu
 compile: auto
@@ -34,6 +35,7 @@ log:
   info_keys: []
 checkpoint:
   every: 50000
+  buffer: true
 wandb:
   mode: disabled
   project: refrl
