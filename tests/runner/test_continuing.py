@@ -1,14 +1,15 @@
+import itertools
 import os
 import signal
 
 import pytest
 import run_envs
 import torch
-from runs import TINY, checkpoint, command, compose, rows, summary, train
+from runs import TINY, assert_same_run, checkpoint, command, compose, rows, summary, train
 
-from refrl.buffers import Buffer
+from refrl.agents.tdmpc2.agent import TDMPC2
+from refrl.buffers import Buffer, RolloutBuffer
 from refrl.errors import InputError, RefrlError
-from refrl.nested import named_leaves
 from refrl.runner.config import checked
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
@@ -46,17 +47,6 @@ def interrupted(monkeypatch, out, overrides, at, name="SIGTERM"):
     assert stop.value.code == 128 + getattr(signal, name)
 
 
-def assert_same_run(one, other):
-    assert rows(one) == rows(other)
-    states = [
-        named_leaves({"agent": saved["agent"], "buffer": saved["buffer"]["tensors"]})
-        for saved in map(checkpoint, (one, other))
-    ]
-    assert states[0].keys() == states[1].keys()
-    for name, value in states[0].items():
-        assert torch.equal(torch.as_tensor(value), torch.as_tensor(states[1][name])), name
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_an_interrupted_run_continues_bit_for_bit(tmp_path, monkeypatch, case):
     overrides = [*CASES[case], SIGNALLER]
@@ -69,19 +59,115 @@ def test_an_interrupted_run_continues_bit_for_bit(tmp_path, monkeypatch, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["sac-per", "td3-lap", "ppo", "tdmpc2-per"])
-def test_a_killed_process_continues_from_its_checkpoint(tmp_path, case):
-    overrides = [*CASES[case], SIGNALLER, "checkpoint.every=90"]
+@pytest.mark.parametrize(
+    ("case", "saving", "saved_at"),
+    [
+        *((case, "checkpoint.pt", 90) for case in ("sac-per", "td3-lap", "ppo", "tdmpc2-per")),
+        *((case, None, 90) for case in ("sac-per", "td3-lap", "ppo", "tdmpc2-per")),
+        ("ppo", "policy.pt", 180),
+    ],
+)
+def test_a_killed_process_continues_from_its_checkpoint(tmp_path, case, saving, saved_at):
+    overrides, broken = [*CASES[case], SIGNALLER, "checkpoint.every=90"], tmp_path / "broken"
     train(tmp_path / "straight", *overrides)
-    killing = os.environ | {"SIGNAL_AT": "SIGKILL 80"}
-    killed = command(*overrides, "out=broken", cwd=tmp_path, env=killing)
+    killing = {"SIGNAL_AT": "SIGKILL 80"} | ({"SIGNAL_IN": saving} if saving else {})
+    killed = command(*overrides, "out=broken", cwd=tmp_path, env=os.environ | killing)
     assert killed.returncode == -signal.SIGKILL
-    assert (checkpoint(tmp_path / "broken")["step"], rows(tmp_path / "broken")[-1]["step"]) == (
-        90,
-        150,
-    )
-    assert "Continuing from step 90" in command(*overrides, "out=broken", cwd=tmp_path).stdout
+    assert (checkpoint(broken)["step"], rows(broken)[-1]["step"]) == (saved_at, 150)
+    assert len(list(broken.glob(".*.partial"))) == bool(saving)
+    train(broken, *overrides)
+    assert_same_run(tmp_path / "straight", broken)
+    assert not list(broken.glob(".*.partial"))
+
+
+def signal_at_call(monkeypatch, owner, name, call):
+    method, calls = getattr(owner, name), itertools.count(1)
+
+    def signalling(*args):
+        if next(calls) == call:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return method(*args)
+
+    monkeypatch.setattr(owner, name, signalling)
+
+
+def stop_at_call(monkeypatch, out, overrides, *where):
+    with monkeypatch.context() as patch:
+        signal_at_call(patch, *where)
+        with pytest.raises(SystemExit):
+            train(out, *overrides)
+    assert summary(out)["status"] == "interrupted"
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["env=CartPole-v1", "env.backend=torch"],
+        ["env=Hopper-v5", "env.backend=mujoco"],
+        pytest.param(["env=Ant-v5", "env.backend=subprocess"], marks=pytest.mark.slow),
+        pytest.param(["env=InvertedPendulum-v5", "env.backend=warp"], marks=pytest.mark.slow),
+        pytest.param(["env=reacher-easy", "env.action_repeat=2"], marks=pytest.mark.slow),
+        pytest.param(["env.obs=pixels", "env.image_size=16"], marks=pytest.mark.slow),
+        pytest.param(["env=multitask", "env.tasks=[Pendulum-v1,Hopper-v5]"], id="multitask"),
+    ],
+    ids=" ".join,
+)
+def test_every_back_end_continues_in_mid_episode(tmp_path, monkeypatch, overrides):
+    for word, module in [("warp", "mujoco_warp"), ("reacher", "dm_control")]:
+        if word in str(overrides):
+            pytest.importorskip(module)
+    overrides = [*TINY["ppo"], "env.num_envs=2", *overrides]
+    train(tmp_path / "straight", *overrides)
+    stop_at_call(monkeypatch, tmp_path / "broken", overrides, RolloutBuffer, "add", 23)
+    train(tmp_path / "broken", *overrides)
     assert_same_run(tmp_path / "straight", tmp_path / "broken")
+
+
+def test_a_signal_does_not_wait_for_a_burst_of_updates(tmp_path, monkeypatch):
+    train(tmp_path / "straight", *TINY["tdmpc2"])
+    stop_at_call(monkeypatch, tmp_path / "broken", TINY["tdmpc2"], TDMPC2, "update", 4)
+    assert [summary(tmp_path / "broken")[key] for key in ("step", "updates")] == [150, 4]
+    train(tmp_path / "broken", *TINY["tdmpc2"])
+    assert_same_run(tmp_path / "straight", tmp_path / "broken")
+
+
+@pytest.mark.parametrize("evaluation", [1, 2])
+def test_a_signal_does_not_wait_for_an_evaluation(tmp_path, monkeypatch, evaluation):
+    train(tmp_path / "straight", *TINY["td3"])
+    stop_at_call(monkeypatch, tmp_path / "broken", TINY["td3"], Evaluator, "play", evaluation)
+    assert checkpoint(tmp_path / "broken")["step"] == 100 * evaluation
+    assert rows(tmp_path / "broken")[-1]["step"] == 100 * evaluation - 50
+    train(tmp_path / "broken", *TINY["td3"])
+    assert_same_run(tmp_path / "straight", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(
+    ("case", "updates"),
+    [
+        # The warm-up is 60 steps, so the buffer refills until step 260, and then catches up.
+        ("sac", [140, 140, 140, 140, 210, 240]),
+        ("ppo", [40, 44, 48, 48, 52, 60]),
+    ],
+)
+def test_a_buffer_that_was_left_out_is_refilled_before_learning(tmp_path, capsys, case, updates):
+    overrides = [*TINY[case], "checkpoint.buffer=false", "log.every=10"]
+    train(tmp_path, *overrides)
+    assert "buffer" not in checkpoint(tmp_path)
+    train(tmp_path, *overrides, "steps=300")
+    assert "will differ from an unbroken one" in capsys.readouterr().err
+    assert summary(tmp_path)["choices"]["buffer_lost_at"] == [200]
+    by_step = {row["step"]: row["train/updates"] for row in rows(tmp_path)}
+    assert [by_step[step] for step in (200, 220, 240, 250, 270, 300)] == updates
+
+
+def test_saved_experience_is_loaded_again_if_the_buffer_was_left_out(tmp_path):
+    file = tmp_path / "experience.pt"
+    train(tmp_path / "first", *TINY["td3"], "steps=50", f"buffer.save={file}")
+    offline = [*TINY["td3"], f"buffer.load={file}", "offline=true", "checkpoint.buffer=false"]
+    for steps in (10, 20):
+        train(tmp_path / "run", *offline, f"steps={steps}")
+    last = rows(tmp_path / "run")[-1]
+    assert (last["train/updates"], last["buffer/size"]) == (20, 50)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGUSR1"])
@@ -161,14 +247,17 @@ def test_fewer_steps_than_were_taken_are_refused(tmp_path, monkeypatch):
     assert summary(tmp_path)["status"] == "interrupted"
 
 
-def test_a_failed_evaluation_loses_no_training(tmp_path, monkeypatch):
-    score = train(tmp_path / "straight", *TINY["ppo"], "eval.every=500")
+@pytest.mark.parametrize("every", [100, 200])
+def test_a_failed_evaluation_loses_no_training(tmp_path, monkeypatch, every):
+    overrides = [*TINY["ppo"], f"eval.every={every}"]
+    train(tmp_path / "straight", *overrides)
     with monkeypatch.context() as patch:
         patch.setattr(Evaluator, "play", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            train(tmp_path / "broken", *TINY["ppo"], "eval.every=500")
-    assert checkpoint(tmp_path / "broken")["step"] == 200
-    assert train(tmp_path / "broken", *TINY["ppo"]) == score
+            train(tmp_path / "broken", *overrides)
+    assert checkpoint(tmp_path / "broken")["step"] == every
+    train(tmp_path / "broken", *overrides)
+    assert_same_run(tmp_path / "straight", tmp_path / "broken")
 
 
 def test_experience_is_saved_on_request_and_replaces_nothing_of_anothers(tmp_path):

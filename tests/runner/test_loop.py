@@ -1,3 +1,4 @@
+import psutil
 import pytest
 import run_envs
 import torch
@@ -151,6 +152,18 @@ def test_a_diverged_loss_stops_the_run(tmp_path, buffer):
     with pytest.raises(NonFiniteError, match=r"loss diverged at step \d+: .*loss/critic"):
         train(tmp_path, *TINY["sac"], f"buffer={buffer}", *faulty("huge", 5))
     assert not (tmp_path / "checkpoint.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("raise", "the user's own bug"), ("die", "killed by SIGKILL")]
+)
+def test_a_failed_worker_ends_the_run_with_its_cause_and_leaves_no_process(tmp_path, fault, cause):
+    env = ["env=custom", "env.id=run_envs:Faulty", f"+env.kwargs={{fault:{fault},at:30}}"]
+    before = psutil.Process().children(recursive=True)
+    with pytest.raises(Exception, match=f"(?s)worker of env 0.*{cause}"):
+        train(tmp_path, *TINY["ppo"], *env, "env.backend=subprocess", "eval.episodes=1")
+    assert summary(tmp_path)["status"] == "failed"
+    assert set(psutil.Process().children(recursive=True)) <= set(before)
 
 
 def test_saved_experience_starts_another_run_or_trains_one_offline(tmp_path):

@@ -3,11 +3,13 @@
 import gzip
 import json
 import os
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from runs import TINY, command, compose, rows, summary
+from runs import TINY, command, command_line, compose, rows, summary
 
 from refrl.errors import InputError
 from refrl.runner.config import checked
@@ -34,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
         self.server.requests.append(request)
+        self.server.answering.wait()
         project = {"name": "refrl", "entity": {"name": "team"}}
         name = (request.get("variables") or {}).get("name")
         data = {
@@ -56,10 +59,12 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.status = [], 200
+        server.requests, server.status, server.answering = [], 200, threading.Event()
+        server.answering.set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
         yield server
+        server.answering.set()
         server.shutdown()
 
 
@@ -101,14 +106,10 @@ def test_online_it_gets_the_config_the_rows_and_the_summary(tmp_path, monkeypatc
     result = command(*overrides, cwd=tmp_path, timeout=120)
     assert "Warning" not in result.stderr
 
-    def streamed(name):
-        files = [request.get("files", {}).get(name) for request in server.requests]
-        return [json.loads(line) for file in files if file for line in file["content"]]
-
-    history = streamed("wandb-history.jsonl")
+    history = streamed(server, "wandb-history.jsonl")
     own = [{k: v for k, v in row.items() if not k.startswith("_")} for row in history]
     assert own == rows(tmp_path / "run", without=())
-    assert streamed("wandb-summary.json")[-1]["status"] == "finished"
+    assert streamed(server, "wandb-summary.json")[-1]["status"] == "finished"
 
     upserts = [r["variables"] for r in server.requests if "upsertBucket" in r.get("query", "")]
     assert upserts[0]["groupName"] == group_name(checked(compose(*overrides)))
@@ -131,3 +132,50 @@ def test_a_server_that_refuses_does_not_stop_the_run(tmp_path, monkeypatch, serv
     assert "wandb could not start online" in result.stderr
     assert summary(tmp_path / "run")["status"] == "finished"
     assert list((tmp_path / "run").glob("wandb/offline-run-*"))
+
+
+def streamed(server, name):
+    files = [request.get("files", {}).get(name) for request in server.requests]
+    return [json.loads(line) for file in files if file for line in file["content"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent_from", ["the start", "the middle"])
+def test_training_ends_while_the_server_is_silent(tmp_path, monkeypatch, server, silent_from):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    gate = tmp_path / "gate"
+    env = ["env=custom", "env.id=run_envs:Gated", f"+env.kwargs.gate={gate}"]
+    line = command_line(*TINY["ppo"], *env, "log.every=1", "wandb.mode=online", "out=run")
+
+    def wait_for(condition):
+        while not condition():
+            assert process.poll() is None
+            time.sleep(0.1)
+
+    if silent_from == "the start":
+        server.answering.clear()
+    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            if silent_from == "the middle":
+                wait_for(lambda: streamed(server, "wandb-history.jsonl"))
+                server.answering.clear()
+            gate.touch()
+            wait_for((tmp_path / "run" / "summary.json").exists)
+            wait_for(lambda: summary(tmp_path / "run")["status"] == "finished")
+        finally:
+            gate.touch()
+            server.answering.set()
+        assert "Warning" not in process.communicate()[1]  # Nothing waited until it gave up.
+    steps = [row["step"] for row in streamed(server, "wandb-history.jsonl")]
+    assert sorted(set(steps)) == list(range(1, 201))
+
+
+@pytest.mark.slow
+def test_a_continued_run_is_the_same_wandb_run(tmp_path):
+    overrides = [*TINY["ppo"], "env.wrappers=[run_envs:Signaller]", "wandb.mode=offline", "out=run"]
+    # The first process is killed before it has a checkpoint, and the second leaves one.
+    for stop in ("SIGKILL 30", "SIGTERM 70", ""):
+        command(*overrides, cwd=tmp_path, env=os.environ | {"SIGNAL_AT": stop})
+    assert summary(tmp_path / "run")["status"] == "finished"
+    pieces = [file.name for file in (tmp_path / "run").glob("wandb/offline-run-*/*.wandb")]
+    assert pieces == [f"run-{summary(tmp_path / 'run')['wandb_id']}.wandb"] * 3

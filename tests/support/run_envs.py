@@ -3,6 +3,8 @@
 import os
 import random
 import signal
+import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -51,6 +53,8 @@ class Faulty(Numbered):
         if self.number == self.copy and self.total == self.at:
             if self.fault == "raise":
                 raise ZeroDivisionError("the user's own bug")
+            if self.fault == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
             obs = obs + (np.inf if self.fault == "observation" else 0)
             reward = {"reward": np.nan, "huge": 1e30}.get(self.fault, reward)
         return obs, reward, *rest
@@ -90,6 +94,20 @@ class Careless(Counter):
         self.count = state["count"]
 
 
+class Gated(Counter):
+    """Waits in its 20th episode until the file `gate` exists."""
+
+    def __init__(self, gate):
+        super().__init__()
+        self.gate, self.episodes = Path(gate), 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        while self.episodes == 20 and not self.gate.exists():
+            time.sleep(0.05)
+        return super().reset(**options)
+
+
 class Unbounded(Counter):
     action_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
@@ -101,7 +119,10 @@ class OldApi(Counter):
 
 
 class Signaller(gym.Wrapper):
-    """With SIGNAL_AT="SIGTERM 120" set, the first copy signals its process at that step."""
+    """With SIGNAL_AT="SIGTERM 120" set, the first copy signals its process at that step.
+
+    With SIGNAL_IN=policy.pt too, it waits from there until that file is half written.
+    """
 
     made = 0
 
@@ -114,9 +135,22 @@ class Signaller(gym.Wrapper):
 
     def step(self, action):
         self.left -= 1
-        if self.left == 0:
+        if self.left == 0 and "SIGNAL_IN" in os.environ:
+            self.signal_while_saving(os.environ["SIGNAL_IN"])
+        elif self.left == 0:
             os.kill(os.getpid(), self.signal)
         return super().step(action)
+
+    def signal_while_saving(self, name):
+        import torch
+
+        def save(contents, file, whole=torch.save):
+            whole(contents, file)
+            if f".{name}." in file.name:
+                file.truncate(file.tell() // 2)
+                os.kill(os.getpid(), self.signal)
+
+        torch.save = save
 
     def state_dict(self):
         return {}

@@ -8,6 +8,7 @@ from pathlib import Path
 import hydra
 import torch
 
+from refrl.nested import named_leaves
 from refrl.runner.cli import prepare_hydra
 from refrl.runner.launch import CONFIG_FOLDER
 from refrl.train import train as train_on
@@ -71,6 +72,20 @@ def summary(out):
 
 def checkpoint(out):
     return torch.load(Path(out, "checkpoint.pt"), weights_only=True, map_location="cpu")
+
+
+def assert_same_run(one, other):
+    """The same rows, and the same agent, buffer and best policy in the end, bit for bit."""
+    assert rows(one) == rows(other)
+    states = []
+    for out in (one, other):
+        saved = checkpoint(out)
+        best = torch.load(Path(out, "best_policy.pt"), weights_only=True)
+        parts = {"agent": saved["agent"], "buffer": saved["buffer"]["tensors"]}
+        states.append(named_leaves(parts | {"best": best["weights"], "best_step": best["step"]}))
+    assert states[0].keys() == states[1].keys()
+    for name, value in states[0].items():
+        assert torch.equal(torch.as_tensor(value), torch.as_tensor(states[1][name])), name
 
 
 def _last_of_each(overrides):

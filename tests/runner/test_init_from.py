@@ -1,0 +1,64 @@
+import shutil
+
+import pytest
+import torch
+from runs import TINY, checkpoint, summary, train
+
+from refrl.errors import InputError
+
+
+@pytest.mark.parametrize("agent", TINY)
+def test_a_run_starts_from_anothers_weights_with_fresh_optimizers(tmp_path, agent):
+    old, new = tmp_path / "old", tmp_path / "new"
+    train(old, *TINY[agent])
+    train(new, *TINY[agent], f"init_from={old}", "seed=2", "steps=5", "agent.lr=0.5")
+    theirs, ours = checkpoint(old)["agent"], checkpoint(new)["agent"]
+    for name, value in ours.items():
+        if name.endswith("optimizer.lr"):
+            assert value > 0.1, name
+        elif "optimizer." in name:
+            assert not value.any(), name
+        elif torch.is_tensor(value):
+            assert torch.equal(value, theirs[name]), name
+    assert summary(new)["updates"] == 0 < summary(old)["updates"]
+
+    shutil.rmtree(old)  # From here on, the run has its own checkpoint.
+    train(new, *TINY[agent], f"init_from={old}", "seed=2", "steps=10", "agent.lr=0.5")
+    assert summary(new)["step"] == 10
+
+
+@pytest.mark.parametrize(
+    ("overrides", "key", "name", "value"),
+    [
+        (TINY["tdmpc2"], "agent.gamma", "model.discounts", 0.5),
+        (
+            [*TINY["sac"], "agent.learn_temperature=false"],
+            "agent.temperature",
+            "temperature.log_alpha",
+            -0.693147,
+        ),
+    ],
+)
+def test_a_setting_is_never_inherited(tmp_path, overrides, key, name, value):
+    train(tmp_path / "old", *overrides, "steps=5")
+    train(tmp_path / "new", *overrides, "steps=5", f"init_from={tmp_path}/old", f"{key}=0.5")
+    assert checkpoint(tmp_path / "new")["agent"][name].item() == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "source", "message"),
+    [
+        ([], "nowhere", "There is no file"),
+        ([], "old/policy.pt", "takes a run's folder or its checkpoint"),
+        (["agent.hidden=[8]"], "old", r"is \(16, 3\) there, and \(8, 3\) here"),
+        (["agent.normalize_obs=false"], "old", "moments.* absent here"),
+        (["agent.activation=relu"], "old", "trained with agent.activation=tanh"),
+    ],
+)
+def test_weights_that_do_not_fit_are_an_error_never_a_fresh_start(
+    tmp_path, overrides, source, message
+):
+    train(tmp_path / "old", *TINY["ppo"], "steps=5")
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "new", *TINY["ppo"], *overrides, f"init_from={tmp_path / source}")
+    assert not (tmp_path / "new").exists()
