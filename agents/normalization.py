@@ -1,5 +1,7 @@
 """Running statistics of observations and returns."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -45,10 +47,15 @@ class RewardScaler(nn.Module):
         # Each env's discounted return so far. The number of envs is only known from a rollout.
         self.carried: Tensor | None = None
 
-    def forward(self, reward: Tensor, ends: Tensor) -> Tensor:
-        """Learn from a [time, env] rollout that follows the previous one, and scale it."""
+    def forward(self, reward: Tensor, ends: Tensor, restarted: Sequence[int] = ()) -> Tensor:
+        """Learn from a [time, env] rollout that follows the previous one, and scale it.
+
+        The `restarted` envs, and all if their number has changed, do not go on with an episode.
+        """
         fresh = reward.clone()
-        if self.carried is not None:
+        if self.carried is not None and len(self.carried) == reward.shape[1]:
+            for env in restarted:
+                self.carried[env : env + 1] = 0
             fresh[0] += self.gamma * self.carried.to(reward.device)
         discounts = self.gamma * ~ends.roll(1, 0)
         returns = discounted_sum(fresh.flip(0), discounts.flip(0)).flip(0)

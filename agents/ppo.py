@@ -139,7 +139,7 @@ class PPO(Agent):
         """Write values and advantages, and return the share of the returns' variance explained."""
         reward, terminated, truncated = map(buffer.by_time, ("reward", "terminated", "truncated"))
         if self.reward_scaler is not None:
-            reward = self.reward_scaler(reward, terminated | truncated)
+            reward = self.reward_scaler(reward, terminated | truncated, buffer.restarted)
         for obs in buffer.chunks("obs", self.value_chunk_size):
             self.encoder.observe(obs)
         value, next_value = (

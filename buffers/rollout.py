@@ -17,6 +17,8 @@ class RolloutBuffer(Buffer):
 
     `derived_fields` names the float32 scalars, such as values and advantages, that are not part
     of a transition. They are computed from the whole rollout and written with `set_field`.
+
+    A rollout may instead be whole episodes. They lie end to end, as the steps of one env do.
     """
 
     def __init__(
@@ -31,13 +33,21 @@ class RolloutBuffer(Buffer):
         super().__init__(capacity, num_envs, device, seed)
         self.derived_fields = list(derived_fields)
         self.steps_added = 0
+        self.episode_rows = 0  # The rollout's length, if it is of whole episodes.
+        # The envs whose episode was cut between the previous rollout and this one.
+        self.restarted: list[int] = []
 
     def __len__(self) -> int:
-        return min(self.steps_added, self.rows) * self.num_envs
+        return self.episode_rows or min(self.steps_added, self.rows) * self.num_envs
 
     @property
     def full(self) -> bool:
-        return self.steps_added >= self.rows
+        return self.steps_added >= self.rows or self.episode_rows > 0
+
+    @property
+    def columns(self) -> int:
+        """The length of the env axis in `by_time`."""
+        return 1 if self.episode_rows else self.num_envs
 
     @property
     def field_names(self) -> list[str]:
@@ -46,22 +56,47 @@ class RolloutBuffer(Buffer):
     def add(self, transition: Mapping[str, Nest]) -> None:
         self._write(self._checked(transition, (self.num_envs,)), 1)
 
-    def clear(self) -> None:
-        self.steps_added = 0
+    def add_episodes(self, episodes: Mapping[str, Nest]) -> None:
+        """Complete the rollout with whole episodes, end to end, each field [time, 1, ...].
 
-    def end_episodes(self) -> None:
-        """Mark each env's unfinished episode as truncated."""
+        The storage grows to hold them. Steps that it has already are kept, as cut episodes.
+        """
+        fields = self._checked(episodes, (len(episodes.get("reward", ())), 1))
+        if not (fields["terminated"][-1:] | fields["truncated"][-1:]).any():
+            raise InputError("add_episodes takes whole episodes, so the last step must end one.")
+        if len(self):
+            self.end_episodes()
+            held = {name: self.by_time(name) for name in fields}
+            fields = map_leaves(
+                lambda old, new: torch.cat([old.transpose(0, 1).flatten(0, 1)[:, None], new]),
+                held,
+                fields,
+            )
+        self.steps_added, self.episode_rows = 0, len(fields["reward"])
+        self.restarted = list(range(self.num_envs))
+        self._reserve(self.episode_rows)
+        map_leaves(lambda new, stored: stored[: len(new)].copy_(new[:, 0]), fields, self.storage)
+
+    def clear(self) -> None:
+        self.steps_added = self.episode_rows = 0
+        self.restarted = []
+
+    def end_episodes(self, envs: Sequence[int] | None = None) -> None:
+        """Mark the unfinished episode of each env, or of each of `envs`, as truncated."""
+        envs = list(range(self.num_envs) if envs is None else envs)
         if self.steps_added:
-            newest = self._time_order()[-self.num_envs :]
+            newest = self._time_order()[-self.num_envs :][envs]
             self.storage["truncated"][newest] |= ~self.storage["terminated"][newest]
+        else:
+            self.restarted = sorted({*self.restarted, *envs})
 
     def by_time(self, name: str) -> Nest:
         """A copy of one field as [time, env, ...]."""
-        return map_leaves(lambda x: x.unflatten(0, (-1, self.num_envs)), self.read(name)[name])
+        return map_leaves(lambda x: x.unflatten(0, (-1, self.columns)), self.read(name)[name])
 
     def set_field(self, name: str, values: Tensor) -> None:
         """Write a derived field from [time, env] values."""
-        shape = (len(self) // self.num_envs, self.num_envs)
+        shape = (len(self) // self.columns, self.columns)
         if name not in self.derived_fields or values.shape != shape:
             raise InputError(f"set_field takes one of {self.derived_fields}, of shape {shape}.")
         self.storage[name][self._time_order()] = values.detach().flatten()
@@ -89,7 +124,9 @@ class RolloutBuffer(Buffer):
             )
         stored = {name: self.storage[name] for name in names}
         size = len(self)
-        batch_size = min(batch_size or size, size)
+        # Rollouts of whole episodes differ in length, and their minibatches must not.
+        most = len(self.storage["reward"]) if self.episode_rows else size
+        batch_size = min(batch_size or most, most)
         position = torch.arange(-(-size // batch_size) * batch_size, device=self.device)
         weights = (position < size).float().split(batch_size)
         for _ in range(epochs):
@@ -118,11 +155,26 @@ class RolloutBuffer(Buffer):
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"steps_added": self.steps_added}
+        return super().state_dict() | {
+            "steps_added": self.steps_added,
+            "episode_rows": self.episode_rows,
+            "restarted": self.restarted,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("example"):
+            if not self.example:
+                self.allocate(state["example"])
+            self._reserve(len(state["tensors"]["storage"]["reward"]))
         super().load_state_dict(state)
         self.steps_added = state["steps_added"]
+        self.episode_rows = state.get("episode_rows", 0)
+        self.restarted = list(state.get("restarted", []))
+
+    def _reserve(self, rows: int) -> None:
+        """Double the storage until it has so many rows. It then seldom changes its shape."""
+        while len(self.storage["reward"]) < rows:
+            self.storage = map_leaves(lambda x: torch.cat([x, torch.zeros_like(x)]), self.storage)
 
     def _append(self, block: dict[str, Nest]) -> None:
         steps = len(block["reward"])
@@ -136,12 +188,16 @@ class RolloutBuffer(Buffer):
 
     def _write(self, fields: dict[str, Nest], steps: int) -> None:
         """Append [time · env, ...] fields that fit before the ring's end."""
+        if self.episode_rows:
+            raise InputError("The rollout is complete, with whole episodes. Clear it first.")
         start = self.steps_added % self.rows * self.num_envs
         slots = slice(start, start + steps * self.num_envs)
         map_leaves(lambda new, stored: setitem(stored, slots, new), fields, self.storage)
         self.steps_added += steps
 
     def _time_order(self) -> Tensor:
+        if self.episode_rows:
+            return torch.arange(self.episode_rows, device=self.device)
         oldest = self.steps_added * self.num_envs - len(self)
         return torch.arange(oldest, oldest + len(self), device=self.device) % self.slots
 

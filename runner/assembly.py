@@ -14,6 +14,8 @@ from refrl.runner.build import build_agent, build_env, build_eval_env, describe_
 from refrl.runner.collector import Collector, LocalCollector, example_transition
 from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
+from refrl.runner.distributed.settings import algorithm_changes, check_collector, whole_episodes
+from refrl.runner.distributed.start import build_specimen, start_collector
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
 from refrl.runner.init_from import start_from
@@ -24,13 +26,16 @@ from refrl.runner.storage import build_buffer, load_files, rows_to_load
 
 
 def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
-    """A loop that is ready to run. `resources` closes its envs."""
+    """A loop that is ready to run. `resources` closes its envs and stops its samplers."""
+    check_collector(config)
+    remote = config.collector.name == "ray"
     device = fast_path.configure_torch(config.device, config.threads)
     saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
     chosen = saved["choices"] if saved else {}
 
     seed_globals(derive_seed(config.seed, "globals"))
-    env = resources.enter_context(closing(build_env(config, device, chosen.get("backend"))))
+    build = build_specimen if remote else build_env
+    env = resources.enter_context(closing(build(config, device, chosen.get("backend"))))
     settings = plain(config.agent)
     if config.offline:  # Each step is then one update.
         settings |= {"warmup_steps": 0, "updates_per_step": 1}
@@ -46,7 +51,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     record = RunRecord(config, folder, env)
 
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
-    say(f"Env: {task_label(config)} × {env.num_envs}, on the {env.backend} back end")
+    stepped_on = "the samplers" if remote else f"the {env.backend} back end"
+    say(f"Env: {task_label(config)} × {config.env.num_envs}, on {stepped_on}")
     if tuned := tuned_file():
         say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
     for wrapper in config.env.wrappers:
@@ -70,7 +76,12 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         "action_repeat": config.env.action_repeat,
         "info_keys": list(config.log.info_keys),
     }
-    collector = Collector() if config.offline else LocalCollector(env, agent, buffer, **counting)
+    collector = Collector()
+    if remote:
+        collector = start_collector(config, env, agent, buffer, chosen.get("backend"), resources)
+        record.choices["backend"] = collector.team.backend
+    elif not config.offline:
+        collector = LocalCollector(env, agent, buffer, **counting)
     evaluator = Evaluator(
         eval_env,
         config.eval.episodes,
@@ -103,6 +114,15 @@ def _resume(loop: Loop, saved: dict[str, Any]) -> None:
             "an unbroken one."
             + (f" It refills until step {loop.refilled_at:,} before learning." if refill else "")
         )
+    changed = list(saved["choices"].get("collector_changed_at", []))
+    if changes := algorithm_changes(saved["config"]["collector"], loop.config):
+        changed.append(loop.step)
+        warn(
+            f"This changes {' and '.join(changes)}, and so what the agent learns from. "
+            "summary.json records the step under collector_changed_at."
+        )
+    if changed:
+        loop.record.choices["collector_changed_at"] = changed
     ended = saved["schedule_steps"]
     if loop.steps > ended and loop.config.agent.get("anneal_lr"):
         warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
@@ -111,7 +131,7 @@ def _resume(loop: Loop, saved: dict[str, Any]) -> None:
 def _accelerate(loop: Loop, device: torch.device, chosen: dict[str, Any]) -> None:
     config = loop.config
     updates = loop.agent.planned_updates(config.steps, loop.buffer)
-    if not updates:
+    if not updates and not whole_episodes(config):
         warn(f"steps={config.steps} ends before the agent's first update, so it learns nothing.")
     compile, reason = fast_path.decide_compile(config.compile, device, updates)
     # Compiled code rounds differently, so a run that is merely continued keeps its choice.

@@ -26,11 +26,13 @@ SUPPLIED = {
 }
 
 
-def build_env(config: DictConfig, device: torch.device, backend: str | None = None) -> TensorEnv:
-    """The training envs. `backend` stands in for `auto`, when a checkpoint has recorded one."""
+def build_env(
+    config: DictConfig, device: torch.device, backend: str | None = None, copies: int | None = None
+) -> TensorEnv:
+    """The training envs, or `copies` of them. `backend`, from a checkpoint, replaces `auto`."""
     if config.env.backend != "auto" or backend not in BACKENDS:
         backend = config.env.backend
-    return _make(config, num_envs=config.env.num_envs, backend=backend, device=device)
+    return _make(config, num_envs=copies or config.env.num_envs, backend=backend, device=device)
 
 
 def build_eval_env(config: DictConfig, training: TensorEnv) -> TensorEnv:

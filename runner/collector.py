@@ -1,10 +1,11 @@
 """The loop's only source of experience."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refrl.agents.base import Agent, Decision
 from refrl.envs.base import Step, TensorEnv
+from refrl.errors import RefrlError
 from refrl.nested import Nest, leaves, map_leaves, where_rows
 from refrl.randomness import RandomStream, derive_seed
 from refrl.runner.console import warn
@@ -12,10 +13,17 @@ from refrl.runner.episodes import EpisodeTracker, episode_metrics
 from refrl.runner.meters import Means
 
 
+class CollectorLost(RefrlError):
+    """No more experience can be had. What was collected is sound, and can be saved."""
+
+
 class Collector:
     """Collects nothing, which is how an offline run goes. Each call counts as one step."""
 
     queued = 0  # Steps whose outcomes wait on the device for `drain`.
+
+    def watch(self, check: Callable[[], None], show: Callable[[str], None]) -> None:
+        """A collector that waits calls `check`, which may raise, and `show`s how far it is."""
 
     def collect(self, step: int) -> int:
         """Add experience to the buffer, and return the step that the run has then reached."""
@@ -97,7 +105,7 @@ class LocalCollector(Collector):
         self.random.load_state_dict(state["random"])
         self.means.load_state_dict(state["means"])
         self.episodes, self.step = state["episodes"], state["step"]
-        if self.env.load_state_dict(state["env"]):
+        if "env" in state and self.env.load_state_dict(state["env"]):
             self.tracker.load_state_dict(state["tracker"])
             self.obs, self.agent_state = (
                 map_leaves(lambda x: x.to(self.env.device, copy=True), state[name])
@@ -107,6 +115,9 @@ class LocalCollector(Collector):
             warn(
                 "The env cannot be restored, so its unfinished episodes are marked as truncated "
                 "and new ones start. Give it state_dict and load_state_dict to continue exactly."
+                if "env" in state
+                else "The checkpoint's envs were shared out among samplers, so unfinished episodes "
+                "are marked as truncated and new ones start."
             )
             self.buffer.end_episodes()
             self.obs = self.env.reset(derive_seed(self.seed, "env", self.step))

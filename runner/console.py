@@ -39,9 +39,15 @@ class ProgressDisplay:
         )
         self._latest: dict[str, float] = {}
         self._last_line = time.monotonic()
+        self._scores: list[str] = []
+        self._collection: list[str] = []
 
     def advance(self, step: int) -> None:
         self._bar.update(min(step, self.steps) - self._bar.n)
+
+    def show_collection(self, text: str) -> None:
+        self._collection = [text]
+        self._bar.set_postfix_str(", ".join(self._collection + self._scores))
 
     def show(self, step: int, row: Mapping[str, float]) -> None:
         self._latest.update(row)
@@ -50,7 +56,8 @@ class ProgressDisplay:
             f"{text} {self._latest[k]:,.1f}" for k, text in labels.items() if k in self._latest
         ]
         if not self._bar.disable:
-            self._bar.set_postfix_str(", ".join(parts))
+            self._scores = parts
+            self._bar.set_postfix_str(", ".join(self._collection + parts))
         elif "eval/return" in row or time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             if speed := self._latest.get("time/steps_per_second"):

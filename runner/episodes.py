@@ -19,7 +19,10 @@ Episode = dict[str, float]
 class EpisodeTracker:
     """`record` only queues a few numbers per env. `drain` reads the queue from the device."""
 
-    def __init__(self, num_envs: int, action_repeat: int, info_keys: Sequence[str]) -> None:
+    def __init__(
+        self, num_envs: int, action_repeat: int, info_keys: Sequence[str], first_env: int = 0
+    ) -> None:
+        self.first_env = first_env  # The number by which errors name the first of these envs.
         self.action_repeat = action_repeat
         self.info_keys = list(info_keys)
         self.names = ["return", "length", *info_keys]
@@ -52,8 +55,8 @@ class EpisodeTracker:
         for time, env in np.argwhere(bad_obs | ~np.isfinite(reward))[:1]:
             source = "observation" if bad_obs[time, env] else "reward"
             raise NonFiniteError(
-                f"The {source} of {role} {env} was NaN or infinite at step {steps[time]}. "
-                "Make the env return finite values."
+                f"The {source} of {role} {self.first_env + env} was NaN or infinite at step "
+                f"{steps[time]}. Make the env return finite values."
             )
 
         episodes = []

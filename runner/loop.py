@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 from refrl.agents.base import Agent, Progress
 from refrl.errors import NonFiniteError
 from refrl.randomness import globals_state, load_globals_state
-from refrl.runner.collector import Collector
+from refrl.runner.collector import Collector, CollectorLost
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.interrupts import Interrupts, Stopped
 from refrl.runner.meters import UpdateMeter
@@ -46,11 +46,12 @@ class Loop:
     def run(self, interrupts: Interrupts) -> None:
         """Train until the last step or an interrupt, and leave a checkpoint there."""
         self.evaluator.each_step = interrupts.check
+        self.collector.watch(interrupts.check, self.record.show_collection)
         with suppress(Stopped):
             while not self.finished:
                 interrupts.check()
                 if self.reported == self.step:
-                    self._move_to(self.collector.collect(self.step))
+                    self._move_to(self._collect())
                 due = self.agent.updates_due(self.buffer) if self.step >= self.refilled_at else 0
                 for _ in range(due):
                     interrupts.check()
@@ -86,6 +87,13 @@ class Loop:
         self.step = step
         self.agent.progress = progress = self.agent.progress._replace(step=step)
         self.buffer.set_progress(step / progress.schedule_steps)
+
+    def _collect(self) -> int:
+        try:
+            return self.collector.collect(self.step)
+        except CollectorLost:
+            self._save()
+            raise
 
     def _report(self) -> None:
         last = self.step >= self.steps

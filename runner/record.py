@@ -88,6 +88,9 @@ class RunRecord:
         self.step, self.updates = step, updates
         self._display.advance(step)
 
+    def show_collection(self, text: str) -> None:
+        self._display.show_collection(text)
+
     def timing(self) -> dict[str, float]:
         """The clock, and the speed since the last call."""
         (step, seconds), self._last_timing = self._last_timing, (self.step, self.seconds)

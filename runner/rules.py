@@ -60,6 +60,7 @@ FRACTION = number("a number from 0 to 1", lambda x: 0 <= x <= 1)
 DEVICE = Rule(
     "auto, cpu, cuda or cuda:N", lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
 )
+ADDRESS = Rule("HOST:PORT or auto", lambda x: bool(re.fullmatch(r"auto|\S+:\d{1,5}", str(x))))
 WIDTHS = list_of(COUNT, "[256,256]")
 BACKEND = one_of(*BACKENDS)
 
@@ -74,7 +75,15 @@ RULES: dict[str, Rule] = {
     "cuda_graphs": FLAG,
     "precision": one_of("fp32"),
     "threads": either(COUNT, "auto"),
-    "collector.name": one_of("local"),
+    "collector.name": one_of("local", "ray"),
+    "collector.workers": either(COUNT, None),
+    "collector.address": either(ADDRESS, None),
+    "collector.cpus_per_worker": either(POSITIVE, None),
+    "collector.min_trajectories": either(COUNT, None),
+    "collector.min_transitions": either(COUNT, None),
+    "collector.max_lag": either(whole(0), None),
+    "collector.timeout": either(POSITIVE, None),
+    "collector.ship": either(list_of(TEXT, "[assets,tools.py]", or_single=True), None),
     "env.name": TEXT,
     "env.id": either(TEXT, None),
     "env.tasks": list_of(TEXT, "[Hopper-v5,Ant-v5]"),
