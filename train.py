@@ -1,11 +1,10 @@
 """Trains an agent. `python train.py --help` shows what to type."""
 
-import sys
 from contextlib import ExitStack
 
 from omegaconf import DictConfig
 
-from refrl.runner.cli import continue_command, run_command
+from refrl.runner.cli import exit_interrupted, run_command
 from refrl.runner.config import checked, task_label
 from refrl.runner.console import forget_warnings, say
 from refrl.runner.folder import RunFolder
@@ -33,8 +32,7 @@ def train(composed: DictConfig) -> float | None:
                 save_experience(loop.buffer, folder.experience, task, repeat)
 
     if interrupts.received:
-        say(f"To continue: {continue_command(folder.path)}")
-        sys.exit(128 + interrupts.received)
+        exit_interrupted(folder.path, interrupts.received)
     return loop.record.eval_return
 
 

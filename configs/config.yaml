@@ -7,6 +7,8 @@ defaults:
   - optional tuned: ${agent}/${env}
   - preset: default
   - optional hardware: ${preset}/${agent}
+  - launcher: null
+  - sweep: null
   - override hydra/help: refrl
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -68,4 +70,4 @@ hydra:
     dir: .
   sweep:
     dir: ${refrl.either:${out},outputs/${now:%Y-%m-%d_%H-%M-%S}_sweep}
-    subdir: ${refrl.job_name:${hydra.overrides.task}}
+    subdir: .  # refrl names each job's folder

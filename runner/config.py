@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
 from refrl.runner.launch import CONFIG_FOLDER, chosen, in_sweep
-from refrl.runner.rules import RULES
+from refrl.runner.rules import COUNT, RULES, either, whole
 
 GROUPS = ("agent", "buffer", "env", "collector")
 # These sections go to a constructor, which decides what keys they may have.
@@ -21,6 +21,12 @@ INCIDENTAL = (
     *("out", "steps", "device", "compile", "cuda_graphs", "threads", "wandb.", "collector."),
     *("eval.every", "eval.video", "log.every", "checkpoint.", "buffer.device", "buffer.save"),
 )
+# These belong to a sweep as a whole, and are no part of any run's config.
+SWEEP_RULES = {
+    "launcher.jobs": either(COUNT, "auto"),
+    "sweep.trials": COUNT,
+    "sweep.seed": whole(0),
+}
 
 
 def checked(composed: DictConfig) -> DictConfig:
@@ -31,7 +37,7 @@ def checked(composed: DictConfig) -> DictConfig:
         resolved = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
-    values = _apply_rules(flatten(resolved))
+    values = {k: v for k, v in _apply_rules(flatten(resolved)).items() if k not in SWEEP_RULES}
     required = ["agent.name", "agent._target_", "agent._buffers_", "buffer.name", "buffer._target_"]
     for key in [*required, *(key for key in RULES if not key.startswith(OPEN_SECTIONS))]:
         if key not in values:
@@ -52,6 +58,12 @@ def checked(composed: DictConfig) -> DictConfig:
     OmegaConf.set_struct(config, True)
     OmegaConf.set_readonly(config, True)
     return config
+
+
+def sweep_settings(composed: DictConfig) -> dict[str, Any]:
+    """The checked values of those of SWEEP_RULES that are set."""
+    sections = OmegaConf.masked_copy(composed, ["launcher", "sweep"])
+    return _apply_rules(flatten(plain(sections)))
 
 
 def task_label(config: DictConfig) -> str:
@@ -84,27 +96,30 @@ def experiment(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def unknown_key(key: str) -> str:
+    if key in SWEEP_RULES:
+        return f"{key} needs a choice of {key.split('.')[0]}=NAME. --help lists the choices."
     if key in RULES:
         return f"{key} does not apply to the chosen {key.split('.')[0]}. --help lists its keys."
-    if key in GROUPS:
+    if key in (*GROUPS, "launcher", "sweep"):
         return f"A config file chooses its {key} with `defaults: [override /{key}: NAME]`."
-    if chosen(group := key.split(".")[0]) and group not in GROUPS:
+    if chosen(group := key.split(".")[0]) and group not in (*GROUPS, "launcher", "sweep"):
         return (
-            f"The keys of {group}/{chosen(group)}.yaml landed under `{group}`. Make its very first "
-            "line `# @package _global_`, and save it as UTF-8 without a byte-order mark."
+            f"The keys of {group}/{chosen(group)}.yaml landed under `{group}`. Make its first "
+            "line `# @package _global_`."
         )
-    hint = did_you_mean(key, [*RULES, *GROUPS, "preset"])
+    hint = did_you_mean(key, [*RULES, *SWEEP_RULES, *GROUPS, "preset", "launcher", "sweep"])
     return f"{key} is not a config key.{hint} --help lists the keys."
 
 
 def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
+    rules = RULES | SWEEP_RULES
     for key, value in values.items():
-        if key not in RULES and not key.startswith(OPEN_SECTIONS):
+        if key not in rules and not key.startswith(OPEN_SECTIONS):
             raise InputError(unknown_key(key))
-        if key in RULES and not RULES[key].accepts(value):
+        if key in rules and not rules[key].accepts(value):
             typed = value if isinstance(value, str) else json.dumps(value, default=str)
-            raise InputError(f"{key}={typed} is not valid. It must be {RULES[key].wanted}.")
-    return {key: RULES[key].convert(v) if key in RULES else v for key, v in values.items()}
+            raise InputError(f"{key}={typed} is not valid. It must be {rules[key].wanted}.")
+    return {key: rules[key].convert(v) if key in rules else v for key, v in values.items()}
 
 
 def _check_names(config: DictConfig) -> None:

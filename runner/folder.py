@@ -96,10 +96,11 @@ class RunFolder:
             file.write(f"{text}\n".encode())
 
     def stored_summary(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self._summary.read_text(encoding="utf-8")))
-        except (OSError, ValueError, TypeError):
-            return {}  # The checkpoint decides.
+        return read_summary(self.path)
+
+    def stored_steps(self) -> int:
+        """The `steps` that the run was last given."""
+        return int(OmegaConf.load(self._config).steps)
 
     def _check_experience_file(self) -> None:
         """`buffer.save` may replace a file only if this run named it before."""
@@ -145,6 +146,13 @@ class RunFolder:
                 f"{self.checkpoint} is missing, so the run cannot continue. Restore it, or give "
                 "another out."
             )
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "summary.json").read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        return {}  # The checkpoint decides.
 
 
 def run_name(config: DictConfig) -> str:

@@ -2,7 +2,8 @@
 
 import signal
 import threading
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
 
@@ -12,18 +13,28 @@ class Stopped(Exception):
 
 
 class Interrupts:
-    """While entered, a signal only sets `received`. A second Ctrl-C stops at once."""
+    """While entered, a signal only sets `received`. A second Ctrl-C stops at once.
 
-    def __init__(self) -> None:
+    One may be entered inside another, as a job's is inside its sweep's. Each then hears all that
+    the others do.
+    """
+
+    _entered: ClassVar[list["Interrupts"]] = []
+
+    def __init__(self, on_signal: Callable[[], None] = lambda: None) -> None:
+        self.on_signal = on_signal
         self.received: int | None = None
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self._receive) for number in SIGNALS}
+        self.received = self._entered[-1].received if self._entered else None
+        self._entered.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._entered.remove(self)
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
@@ -34,4 +45,6 @@ class Interrupts:
     def _receive(self, number: int, _: object) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.received = number
+        for listener in self._entered:
+            listener.received = number
+            listener.on_signal()

@@ -1,17 +1,24 @@
-"""What Hydra knows of how this run was launched: the files it chose, and whether it is a sweep."""
+"""How this run was launched: the command, the files that Hydra chose, and how they are read."""
 
-import hashlib
+import codecs
+import io
+import json
 import re
-from collections.abc import Collection, Iterable
+import shlex
+import sys
 from pathlib import Path
 
+import yaml
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
+from hydra.plugins.config_source import ConfigResult
 from hydra.types import RunMode
+from omegaconf import OmegaConf
 
 from refrl.errors import InputError
 
 CONFIG_FOLDER = Path(__file__).resolve().parents[1] / "configs"
-LONGEST_JOB_NAME = 120
 
 
 def in_sweep() -> bool:
@@ -29,17 +36,92 @@ def tuned_file() -> Path | None:
     if choice in (None, "none"):
         return None
     for source in HydraConfig.get().runtime.config_sources:
-        if (file := Path(source.path, "tuned", f"{choice}.yaml")).is_file():
+        if file := find_yaml(source.path, f"tuned/{choice}"):
             return file
     if choice != f"{chosen('agent')}/{chosen('env')}":
         raise InputError(f"There is no tuned/{choice}.yaml. Write tuned=AGENT/ENV, or tuned=none.")
     return None
 
 
-def job_name(overrides: Iterable[str], left_out: Collection[str]) -> str:
-    """A folder's name from a job's overrides, other than those of the keys `left_out`."""
-    exact = ",".join(sorted(o for o in overrides if o.partition("=")[0] not in left_out))
-    name = re.sub(r"[^\w=,.+-]+", "_", exact, flags=re.ASCII)[:LONGEST_JOB_NAME]
-    if name == exact:
-        return name or "job"
-    return f"{name}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
+def continue_command(folder: Path) -> str:
+    """The command line that was typed, with the `out` that makes it continue."""
+    out = str(folder)
+    quoted = (
+        out if re.fullmatch(r"[\w./-]+", out, re.ASCII) else json.dumps(out, ensure_ascii=False)
+    )
+    arguments = [argument for argument in sys.argv[1:] if not argument.startswith("out=")]
+    # Hydra wants its overrides side by side.
+    place = next((i for i, a in enumerate(arguments) if "=" in a and a[0] != "-"), len(arguments))
+    return shlex.join([*_program(), *arguments[:place], f"out={quoted}", *arguments[place:]])
+
+
+def run_command_line(overrides: list[str]) -> str:
+    """The command for a run with these overrides, and the config files of this one."""
+    typed = vars(get_args_parser().parse_args())
+    names = ("config_path", "config_dir", "config_name")
+    flags = [f"--{name.replace('_', '-')}={typed[name]}" for name in names if typed[name]]
+    return shlex.join([*_program(), *flags, *overrides])
+
+
+def _program() -> list[str]:
+    return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else [Path(sys.argv[0]).name]
+
+
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Reads YAML files as editors save them. Hydra lets it stand in only under its own name."""
+
+    def is_config(self, config_path: str) -> bool:
+        return find_yaml(self.path, config_path) is not None
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        if (file := find_yaml(self.path, config_path)) is None:
+            return super().load_config(config_path)
+        text = _decoded(file)
+        stream = io.StringIO(text)
+        stream.name = str(file)  # For YAML's messages.
+        try:
+            config = OmegaConf.load(stream)
+        except yaml.YAMLError as error:
+            tabs = " Indent with spaces, not tabs." if "\\t" in str(error) else ""
+            raise InputError(f"{file} is not valid YAML.{tabs}\n{error}") from None
+        except OSError:
+            config = None
+        if config is None or not OmegaConf.is_dict(config):
+            raise InputError(f"{file} must hold lines of the form `key: value`.")
+        _refuse_misread_values(file, text)
+        # Hydra would miss this line below a comment or a `---`.
+        package = re.match(
+            r"(?:[ \t]*(?:#.*|%.*|---.*)?\n)*?[ \t]*#\s*@package[ \t]+([^\s#]+)", text
+        )
+        header = {"package": package[1] if package else None}
+        return ConfigResult(self.provider, self.full_path(), config, header)
+
+
+def find_yaml(folder: str, name: str) -> Path | None:
+    names = [name] if name.endswith((".yaml", ".yml")) else [f"{name}.yaml", f"{name}.yml"]
+    return next((file for name in names if (file := Path(folder, name)).is_file()), None)
+
+
+def _decoded(file: Path) -> str:
+    """With Unix line ends. A byte that is not UTF-8 does no harm in a comment."""
+    data = file.read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+
+
+# What YAML would take without complaint for something that was not meant, and what to do about it.
+MISREAD = {
+    r".*\ufffd.*": "is not UTF-8. Save the file as UTF-8",
+    r"[-+]?0\d+": "has a leading zero, which YAML reads as base 8. Leave the zero out",
+    r"[“”‘’].*": "has curly quotes. Write straight ones",
+    r".*[\u00a0\u200b\ufeff].*": "has an invisible character, such as a no-break space. Retype it",
+}
+
+
+def _refuse_misread_values(file: Path, text: str) -> None:
+    for token in yaml.scan(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        if isinstance(token, yaml.ScalarToken) and (token.plain or "\ufffd" in token.value):
+            for pattern, problem in MISREAD.items():
+                if re.fullmatch(pattern, token.value, re.DOTALL):
+                    line = token.start_mark.line + 1
+                    raise InputError(f"{file}, line {line}: {token.value!r} {problem}.")

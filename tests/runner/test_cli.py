@@ -49,7 +49,7 @@ def test_a_mistake_gets_a_few_lines_and_no_traceback(tmp_path, arguments, messag
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\ufeff# @package _global_\nsteps: 10", "byte-order mark"),
+        ("steps: 10", "first line `# @package _global_`"),
         ("# @package _global_\nagent.lr: 0.5", "dotted key agent.lr"),
         ("# @package _global_\nagent: td3", "override /agent"),
     ],

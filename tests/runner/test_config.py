@@ -1,11 +1,9 @@
-import re
-
 import pytest
 from runs import TINY, compose, train
 
 from refrl.errors import InputError
 from refrl.runner.config import checked, flatten, plain
-from refrl.runner.launch import CONFIG_FOLDER, job_name
+from refrl.runner.launch import CONFIG_FOLDER
 from refrl.runner.rules import RULES
 
 
@@ -50,14 +48,6 @@ def test_tdmpc2_repeats_actions_and_ignores_termination_only_on_deepmind_control
 
 def test_the_recorded_rollout_length_is_the_one_used():
     assert config("agent=ppo", "buffer.length=8", "buffer.capacity=64").buffer.length == 4
-
-
-def test_job_names_are_short_safe_and_distinct():
-    assert job_name(["seed=1", "steps=5", "agent=td3"], {"steps"}) == "agent=td3,seed=1"
-    odd = [["env.id=a:b"], ["env.id=a/b"], ["a=" + "x" * 300], ["a=" + "x" * 301], []]
-    names = {job_name(overrides, ()) for overrides in odd}
-    assert len(names) == len(odd)
-    assert all(re.fullmatch(r"[\w=,.+-]{1,130}", name) for name in names)
 
 
 def test_rank_based_priorities_bring_their_own_exponents():

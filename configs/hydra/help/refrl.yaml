@@ -11,12 +11,17 @@ template: |
     python train.py agent=tdmpc2 env=walker-walk
     python train.py env=custom env.id=my_module:MyEnv +env.kwargs.size=5
     python train.py -m agent=sac,td3 seed=1,2,3 out=sweeps/a
+    python train.py agent=ppo sweep=ppo seed=1,2 launcher=joblib  # a hyperparameter search
 
   Choices:
     agent   sac, td3, ppo or tdmpc2
     buffer  replay, per or lap for sac and td3; rollout for ppo; sequence, per or lap for tdmpc2
     env     a gymnasium id, a DeepMind Control task such as walker-walk, custom or multitask
     preset  gpu, for many envs and large batches
+
+  For sweeps:
+    launcher  joblib, slurm, submitit_local or ray; launcher.jobs=4 runs four at once
+    sweep     sac, td3, ppo, tdmpc2 or custom: the space to search, for sweep.trials=30
 
   A run writes to a new folder under outputs/, or to out=FOLDER.
   The same command with the same out continues it.

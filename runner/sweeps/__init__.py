@@ -1,0 +1,1 @@
+"""Sweeps and searches. `command.py` is where to start reading."""

@@ -1,0 +1,136 @@
+"""A sweep from start to end. It takes the place of Hydra's multirun, which stops at a bad job."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import ConfigCompositionException
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
+
+from refrl.errors import InputError
+from refrl.files import replacing
+from refrl.runner.config import GROUPS, sweep_settings
+from refrl.runner.console import say
+from refrl.runner.launch import continue_command
+from refrl.runner.sweeps.jobs import Job, Planner, job_name, key_of
+from refrl.runner.sweeps.launchers import Launcher
+from refrl.runner.sweeps.tables import job_table
+
+RUN_SECTIONS = tuple(f"{group}." for group in GROUPS)
+
+
+def run_sweep(
+    loader: ConfigLoader, config_name: str, task: Callable[[DictConfig], Any], typed: list[str]
+) -> None:
+    """Run the jobs that the overrides `typed` stand for, show how each ended, and exit."""
+    parser = OverridesParser.create(config_loader=loader)
+    overrides = parser.parse_overrides(typed)
+    try:
+        master = loader.load_configuration(config_name, typed, RunMode.MULTIRUN)
+    except ConfigCompositionException:  # A key may suit the swept agents and not the default one.
+        shared = [line for line in typed if not key_of(line).startswith(RUN_SECTIONS)]
+        master = loader.load_configuration(config_name, shared, RunMode.MULTIRUN)
+    from_files = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
+    by_key = {o.get_key_element(): o for o in [*parser.parse_overrides(from_files), *overrides]}
+    overrides = [o for o in by_key.values() if not o.is_hydra_override()]
+    _check(master, overrides)
+    context = HydraContext(config_loader=loader, callbacks=Callbacks(master))
+
+    with _claimed_folder(master) as folder, ExitStack() as resources:
+        planner = Planner(loader, master, folder)
+        launcher = Launcher(master, context, task, folder, resources)
+        context.callbacks.on_multirun_start(config=master, config_name=config_name)
+        search = None
+        if master.hydra.sweeper._target_.endswith("OptunaSweeper"):
+            from refrl.runner.sweeps.search import Search
+
+            search = Search(master, context, overrides, planner, launcher)
+        jobs = search.jobs if search else _grid(overrides, planner)
+        with suppress(KeyboardInterrupt):  # The second Ctrl-C.
+            search.run() if search else launcher.run(jobs)
+        text = job_table(jobs) + (f"\n\n{search.results()}" if search else "")
+        say(f"\n{text}\n\nSweep folder: {folder}")
+        with replacing(folder / "sweep.md") as file:
+            file.write(f"{text}\n".encode())
+        context.callbacks.on_multirun_end(config=master, config_name=config_name)
+
+    statuses = {job.outcome.status for job in jobs}
+    if launcher.signal or statuses & {"interrupted", "not run"}:
+        say(f"To continue: {continue_command(folder)}")
+        sys.exit(128 + launcher.signal if launcher.signal else 1)
+    # That some settings diverge is one of a search's findings.
+    expected = {"finished", "diverged"} if search and search.best() else {"finished"}
+    if failed := [job.label for job in jobs if job.outcome.status not in expected]:
+        more = f", and {len(failed) - 5} more" if len(failed) > 5 else ""
+        sys.exit(f"Error: {len(failed)} of {len(jobs)} jobs failed: {'; '.join(failed[:5])}{more}")
+
+
+def _grid(overrides: list[Override], planner: Planner) -> list[Job]:
+    """A job for each combination of the swept values."""
+    swept = {o.get_key_element() for o in overrides if o.is_sweep_override()}
+    for override in overrides:
+        if override.is_interval_sweep():
+            raise InputError(f"{override.input_line} needs a search. Add sweep=custom.")
+    jobs = {}
+    for lines in BasicSweeper.split_arguments(overrides, None)[0]:
+        label = " ".join(line for line in lines if line.partition("=")[0] in swept)
+        job = planner.plan(
+            list(lines), label or "the only job", lambda lines: job_name(lines, swept)
+        )
+        jobs[job.folder] = job  # A value that is listed twice runs once.
+    errors = {job.outcome.error for job in jobs.values()}
+    if len(errors) == 1 and (error := errors.pop()):  # A mistake that all the jobs share.
+        raise InputError(error)
+    return list(jobs.values())
+
+
+def _check(master: DictConfig, overrides: list[Override]) -> None:
+    sweep_settings(master)
+    if not master.hydra.sweeper._target_.endswith(("BasicSweeper", "OptunaSweeper")):
+        raise InputError("refrl works with Hydra's basic and Optuna sweepers. Use sweep=custom.")
+    if master.hydra.sweep.subdir != ".":
+        raise InputError("refrl names each job's folder itself. Leave out hydra.sweep.subdir.")
+    for override in overrides:
+        section = override.key_or_group.partition(".")[0]
+        if override.is_sweep_override() and section in ("out", "launcher", "sweep"):
+            raise InputError(f"{override.input_line} applies to the whole sweep. Give one value.")
+
+
+@contextmanager
+def _claimed_folder(master: DictConfig) -> Iterator[Path]:
+    """The sweep's folder, which is removed again if nothing was written to it."""
+    folder = Path(str(master.hydra.sweep.dir)).expanduser()
+    if (folder / "config.yaml").exists():
+        raise InputError(f"{folder} holds a single run. Give the sweep another out.")
+    if master.out is None and folder.parent == Path("outputs"):
+        names = (folder.with_name(f"{folder.name}{n or ''}") for n in itertools.count())
+        folder = next(name for name in names if not name.exists())
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another process is sweeping in {folder}. Give another out.") from None
+    except OSError as error:
+        raise InputError(f"out={folder} cannot be used: {error}. Give another out.") from None
+    master.hydra.sweep.dir = str(folder.absolute())
+    try:
+        yield folder
+    finally:
+        lock.release()
+        if made:
+            Path(lock.lock_file).unlink(missing_ok=True)
+        for path in made:
+            with suppress(OSError):
+                path.rmdir()

@@ -1,0 +1,39 @@
+"""Shares one machine's cores and GPUs between the jobs that run on it at once."""
+
+import os
+
+import psutil
+
+
+def count_cores() -> int:
+    """The physical cores that this process may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+
+
+def visible_gpus() -> list[str]:
+    """Each as CUDA_VISIBLE_DEVICES would name it."""
+    import torch
+
+    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (
+        [name.strip() for name in listed.split(",")][:count]
+        if listed
+        else [*map(str, range(count))]
+    )
+
+
+def share(jobs: int, cores: int, gpus: list[str]) -> list[dict[str, str]]:
+    """The environment variables of each of `jobs` places, which jobs take in turn."""
+    threads = max(1, cores // jobs)
+    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        threads = max(1, min(threads, int(limit)))
+    return [
+        thread_variables(threads) | ({"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {})
+        for i in range(jobs)
+    ]
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    """These decide what `threads=auto` comes to."""
+    return {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}

@@ -1,0 +1,129 @@
+"""A sweep's jobs: their names, and what is known of each before it is launched."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from refrl.errors import InputError, NonFiniteError, RefrlError
+from refrl.runner.cli import HYDRA_ERRORS, explain
+from refrl.runner.config import INCIDENTAL, checked
+from refrl.runner.folder import RunFolder
+
+LONGEST_JOB_NAME = 120
+
+
+class Outcome(NamedTuple):
+    status: str  # finished, failed, diverged, interrupted or not run
+    score: float | None = None  # Only a finished job has one.
+    step: int | None = None
+    error: str = ""
+
+
+NOT_RUN = Outcome("not run")
+
+
+@dataclass
+class Job:
+    overrides: list[str]
+    label: str  # What sets it apart from the sweep's other jobs.
+    folder: Path
+    config: DictConfig | None = None  # None if it has a mistake.
+    outcome: Outcome = NOT_RUN
+
+
+class Planner:
+    """Checks each job where the command was typed, so that no mistake waits in a queue."""
+
+    def __init__(self, loader: ConfigLoader, master: DictConfig, folder: Path) -> None:
+        self.loader = loader
+        self.master = master
+        self.folder = folder
+        self._savers: dict[Path, Path] = {}  # The folder of the job that has each `buffer.save`.
+
+    def plan(
+        self,
+        overrides: list[str],
+        label: str,
+        name: Callable[[list[str]], str],
+        retry_diverged: bool = True,
+    ) -> Job:
+        """A job whose outcome is `not run` if it has to be launched."""
+        job = Job(overrides, label, self.folder / name(overrides))
+        try:
+            composed = self.loader.load_sweep_config(self.master, overrides)
+            # The seed is always in the name, so that a sweep can be given more seeds later.
+            seed = [] if any(key_of(o) == "seed" for o in overrides) else [f"seed={composed.seed}"]
+            job.folder = self.folder / name([*overrides, *seed])
+            job.config = checked_job(composed, job.folder)
+            self._claim_experience_file(job.config, job.folder)
+            if job.folder.exists():
+                job.outcome = _stored_outcome(job.config, retry_diverged)
+        except RefrlError as error:
+            job.outcome = Outcome("failed", error=str(error))
+        except HYDRA_ERRORS as error:
+            job.outcome = Outcome("failed", error=explain(error))
+        return job
+
+    def _claim_experience_file(self, config: DictConfig, folder: Path) -> None:
+        file = RunFolder(config).experience
+        if file and self._savers.setdefault(file.resolve(), folder) != folder:
+            raise InputError(
+                f"Another job has buffer.save={file}. Give each its own, such as "
+                "'buffer.save=seed${seed}.pt'."
+            )
+
+
+def checked_job(composed: DictConfig, folder: Path) -> DictConfig:
+    """The config that a job will have. `composed` still has its `hydra` section."""
+    composed.hydra.runtime.output_dir = str(folder.absolute())
+    composed.hydra.job.id, composed.hydra.job.num = folder.name, 0
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(composed)
+    try:
+        return checked(OmegaConf.masked_copy(composed, [str(k) for k in composed if k != "hydra"]))
+    finally:
+        HydraConfig.instance().cfg = before
+
+
+def job_name(overrides: Iterable[str], swept: Collection[str]) -> str:
+    """A folder's name. Keys that may change in a continued run are in it only if `swept`."""
+    kept = [
+        override
+        for override in overrides
+        if override.partition("=")[0] in swept
+        or not key_of(override).startswith((*INCIDENTAL, "launcher", "collector"))
+    ]
+    exact = ",".join(sorted(kept))
+    while len(",".join(kept)) > LONGEST_JOB_NAME:
+        kept.remove(max(sorted(kept), key=len))  # The short ones, such as the seed, stay legible.
+    name = re.sub(r"[^\w=,.+-]+", "_", ",".join(sorted(kept)), flags=re.ASCII)
+    if name == exact:
+        return name or "job"
+    return f"{name or 'job'}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _stored_outcome(config: DictConfig, retry_diverged: bool) -> Outcome:
+    with RunFolder(config) as folder:  # This refuses a folder that holds another experiment.
+        summary = folder.stored_summary()
+        if folder.finished_summary():
+            if (steps := folder.stored_steps()) > config.steps:
+                raise InputError(
+                    f"This job has already run with steps={steps}, so its score is not that of "
+                    f"steps={config.steps}. Give steps={steps}, or another out."
+                )
+            return Outcome("finished", summary["eval_return"], summary["step"])
+    kind, _, error = summary.get("error", "").partition(": ")
+    if kind == NonFiniteError.__name__ and summary["step"] <= config.steps and not retry_diverged:
+        return Outcome("diverged", error=error)
+    return NOT_RUN

@@ -1,0 +1,51 @@
+"""How a sweep and its jobs reach each other: by files, which outlast a launcher that crashes."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from refrl.files import replacing
+from refrl.runner.sweeps.jobs import Outcome
+
+
+@dataclass(frozen=True)
+class Mailbox:
+    """Each command has a new one, so that it never reads an outcome of an earlier command."""
+
+    path: Path
+
+    def ask_to_stop(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        (self.path / "stop").touch()
+
+    def asked_to_stop(self) -> bool:
+        return (self.path / "stop").exists()
+
+    def post(self, name: str, outcome: Outcome) -> None:
+        with replacing(self.path / f"{name}.json") as file:
+            file.write(json.dumps(outcome).encode())
+
+    def read(self, name: str) -> Outcome | None:
+        file = self.path / f"{name}.json"
+        return Outcome(*json.loads(file.read_text())) if file.exists() else None
+
+    def forget(self, name: str) -> None:
+        (self.path / f"{name}.json").unlink(missing_ok=True)
+
+    @contextmanager
+    def one_of(self, places: list[dict[str, str]]) -> Iterator[dict[str, str]]:
+        """The first of `places` that no running job holds, or an empty one."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        for number, place in enumerate(places):
+            try:
+                held = FileLock(self.path / f"place{number}.lock").acquire(blocking=False)
+            except Timeout:
+                continue
+            with held:
+                yield place
+            return
+        yield {}
