@@ -1,0 +1,153 @@
+"""Scores a run's policy on fresh episodes, and gives the means with 95% confidence intervals."""
+
+import argparse
+import json
+import math
+import re
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from refrl.errors import InputError, RefrlError
+from refrl.scripts.intervals import Estimate, share_interval, t_interval
+from refrl.scripts.tables import estimate_cells, markdown_table
+
+JSON_VERSION = 1
+ALL_TASKS = "mean of tasks"
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run's folder, or a policy file")
+    add("--best", action="store_true", help="take the best policy, not the last")
+    add("--episodes", type=int, metavar="N", help="of each task (default: the run's eval.episodes)")
+    add("--seed", type=int, default=0, metavar="N", help="picks the episodes (default: 0)")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--stochastic", action="store_true", help="sample actions from the policy")
+    mode("--deterministic", action="store_true", help="do not (default: as the run evaluated)")
+    add("--no-plan", action="store_true", help="act with TD-MPC2's prior, as its export does")
+    add("--info-keys", nargs="+", default=[], metavar="KEY", help="more values from the env's info")
+    add("--video", type=Path, metavar="FILE", help="record one episode in a new .mp4 file")
+    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    add("--json", action="store_true", help="print JSON, with every episode")
+    arguments = parser.parse_args(argv)
+    try:
+        _check(arguments)
+        with redirect_stdout(sys.stderr):  # An env's own prints would spoil the JSON.
+            result = evaluate(arguments)
+    except RefrlError as error:
+        sys.exit(f"Error: {error}")
+    print(json.dumps(result, indent=2) if arguments.json else as_text(result))
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if arguments.episodes is not None and arguments.episodes < 1:
+        raise InputError("--episodes must be at least 1.")
+    if arguments.seed < 0:
+        raise InputError("--seed must be at least 0.")
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", arguments.device):
+        raise InputError(f"--device must be auto, cpu, cuda or cuda:N, not {arguments.device}.")
+    if {"return", "length"} & set(arguments.info_keys):
+        raise InputError("--info-keys cannot name return or length, which are always shown.")
+    if video := arguments.video:
+        arguments.video = video = video.expanduser()
+        if video.suffix != ".mp4" or video.exists():
+            raise InputError(f"--video {video} must name a new file that ends in .mp4.")
+        try:
+            video.parent.mkdir(parents=True, exist_ok=True)
+            video.touch()
+            video.unlink()
+        except OSError as error:
+            raise InputError(f"--video {video} cannot be written: {error}.") from None
+
+
+def evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
+    # These import torch, which takes seconds that a mistake in the arguments need not wait for.
+    from refrl.agents.tdmpc2.agent import TDMPC2
+    from refrl.runner.fast_path import configure_torch
+    from refrl.runner.policy import SavedPolicy
+    from refrl.runner.rescoring import play_saved
+
+    saved = SavedPolicy(arguments.run, arguments.best)
+    config, agent = saved.config, saved.agent
+    if arguments.no_plan:
+        if not isinstance(agent, TDMPC2):
+            raise InputError(f"--no-plan is for tdmpc2, and {config['agent']['name']} never plans.")
+        agent.plans = False
+    deterministic = arguments.deterministic or (
+        config["eval"]["deterministic"] and not arguments.stochastic
+    )
+    info_keys = list(dict.fromkeys([*config["log"]["info_keys"], *arguments.info_keys]))
+    episodes = play_saved(
+        saved,
+        episodes=arguments.episodes or config["eval"]["episodes"],
+        seed=arguments.seed,
+        deterministic=deterministic,
+        device=configure_torch(arguments.device, config["threads"]),
+        info_keys=info_keys,
+        video=arguments.video,
+    )
+    return {
+        "format_version": JSON_VERSION,
+        "policy": str(saved.path),
+        "agent": config["agent"]["name"],
+        "step": saved.contents["step"],
+        "seed": arguments.seed,
+        "deterministic": deterministic,
+        "plan": agent.plans if isinstance(agent, TDMPC2) else None,
+        "video": arguments.video and str(arguments.video),
+        "scores": scores(episodes),
+        "episodes": {
+            task: [{k: None if math.isnan(v) else v for k, v in e.items()} for e in played]
+            for task, played in episodes.items()
+        },
+    }
+
+
+def scores(episodes: dict[str, list[dict[str, float]]]) -> list[dict[str, Any]]:
+    """A row for each task and value. An episode that never reported a value is not counted."""
+    rows = []
+
+    def add(task: str, name: str, count: int, estimate: Estimate | None) -> None:
+        mean, low, high = estimate or (None, None, None)
+        rows.append(
+            {"task": task, "name": name, "episodes": count, "mean": mean, "low": low, "high": high}
+        )
+
+    for task, played in episodes.items():
+        for name in played[0]:
+            values = [episode[name] for episode in played if not math.isnan(episode[name])]
+            is_share = name not in ("return", "length") and set(values) <= {0, 1}
+            interval = share_interval if is_share else t_interval
+            add(task, name, len(values), interval(values) if values else None)
+    if len(episodes) > 1:
+        returns = [[episode["return"] for episode in played] for played in episodes.values()]
+        add(ALL_TASKS, "return", sum(map(len, returns)), t_interval(*returns))
+    return rows
+
+
+def as_text(result: dict[str, Any]) -> str:
+    rows = []
+    for row in result["scores"]:
+        estimate = Estimate(row["mean"], row["low"], row["high"]) if row["episodes"] else None
+        rows.append([row["task"], row["name"], row["episodes"], *estimate_cells(estimate)])
+    acting = "deterministic" if result["deterministic"] else "stochastic"
+    acting += {None: "", True: ", planning", False: ", prior only"}[result["plan"]]
+    lines = [
+        f"{result['policy']}: {result['agent']} at step {result['step']:,}, {acting}, "
+        f"seed {result['seed']}\n",
+        markdown_table(["task", "value", "episodes", "mean", "95% interval"], rows),
+        "\nThe intervals are over this one policy's episodes, not over training seeds.",
+    ]
+    for row in result["scores"]:
+        if (missing := len(result["episodes"].get(row["task"], ())) - row["episodes"]) > 0:
+            lines.append(f"{missing} episode(s) of {row['task']} never reported {row['name']!r}.")
+    if result["video"]:
+        lines.append(f"Video of one episode of {next(iter(result['episodes']))}: {result['video']}")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Compares runs and sweeps: learning curves and tables over seeds, as PNG, Markdown and CSV."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from refrl.errors import InputError, RefrlError, did_you_mean
+from refrl.files import replacing
+from refrl.scripts import report_text
+from refrl.scripts.intervals import bootstrap_curve
+from refrl.scripts.report_groups import Group, group_runs
+from refrl.scripts.report_runs import find_runs, read_run
+
+MARK = "<!-- refrl report, format version 1 -->"
+FILES = ("report.md", "scores.csv", "runs.csv", "curves.csv", "curves.png")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, or a folder of runs")
+    add("--metric", default="eval/return", help="the value to compare (default: eval/return)")
+    add("--ignore", nargs="+", default=[], metavar="KEY", help="keys that may differ in a group")
+    add("--out", type=Path, default=Path("outputs/report"), help="default: outputs/report")
+    arguments = parser.parse_args(argv)
+    folders, out = [path.expanduser() for path in arguments.folders], arguments.out.expanduser()
+    try:
+        _check_out(out)
+        groups = read_groups(folders, arguments.metric, arguments.ignore)
+        print(write_report(groups, arguments.metric, out))
+    except RefrlError as error:
+        sys.exit(f"Error: {error}")
+    print(f"\nWrote {', '.join(FILES)} in {out}")
+
+
+def read_groups(folders: Sequence[Path], metric: str, ignore: Sequence[str] = ()) -> list[Group]:
+    runs = [read_run(path, metric) for path in find_runs(folders)]
+    logged = sorted({name for run in runs for name in run.metrics})
+    if metric not in logged and any(run.status == "finished" for run in runs):
+        raise InputError(
+            f"No run has logged {metric}.{did_you_mean(metric, logged)} "
+            f"--metric may be one of {', '.join(logged)}."
+        )
+    return group_runs(runs, ignore)
+
+
+def write_report(groups: Sequence[Group], metric: str, out: Path) -> str:
+    """Returns the tables as Markdown."""
+    from refrl.scripts.report_plots import draw  # Matplotlib is slow to import.
+
+    curves = []
+    for group in groups:
+        steps, values = group.curves()
+        curves.append(dict(zip(steps, bootstrap_curve(values), strict=True)) if steps else {})
+    tables, picture = report_text.markdown(groups, metric), io.BytesIO()
+    draw(groups, curves, metric).savefig(picture, format="png")
+    texts = (
+        f"{MARK}\n{tables}\n\n## Learning curves\n\n![Learning curves](curves.png)\n",
+        report_text.scores_csv(groups, metric),
+        report_text.runs_csv(groups, metric),
+        report_text.curves_csv(groups, curves, metric),
+    )
+    for name, data in zip(FILES, [*map(str.encode, texts), picture.getvalue()], strict=True):
+        with replacing(out / name) as file:
+            file.write(data)
+    return tables
+
+
+def _check_out(out: Path) -> None:
+    """An earlier report is replaced, and nothing else is."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file. Give a folder.")
+    earlier = out / FILES[0]
+    if earlier.is_file() and earlier.read_bytes().startswith(MARK.encode()):
+        return
+    for name in FILES:
+        if (out / name).exists():
+            raise InputError(f"{out / name} is not from an earlier report. Give another --out.")
+
+
+if __name__ == "__main__":
+    main()

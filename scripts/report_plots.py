@@ -1,0 +1,97 @@
+"""Draws learning curves, a panel for each env. It needs no screen."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from refrl.scripts.report_groups import Group
+from refrl.scripts.report_text import Curve, left_out_text
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLUMNS = 3
+# In inches.
+PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT = 5.2, 3.6, 0.18
+LEGEND_CHARACTERS = 68
+
+
+def draw(groups: Sequence[Group], curves: Sequence[Curve], metric: str) -> Figure:
+    envs = list(dict.fromkeys(group.env for group in groups))
+    labels = list(dict.fromkeys(group.label for group in groups))
+    lines = [sum(_legend(g).count("\n") + 1 for g in groups if g.env == env) for env in envs]
+    columns = 2 if len(envs) == 4 else min(len(envs), COLUMNS)
+    rows = math.ceil(len(envs) / columns)
+    height = rows * (PANEL_HEIGHT + LINE_HEIGHT * max(lines)) + 0.4
+    figure = Figure(figsize=(columns * PANEL_WIDTH, height), dpi=150, layout="constrained")
+    for place, env in enumerate(envs, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        members = [(g, curve) for g, curve in zip(groups, curves, strict=True) if g.env == env]
+        # A label keeps its colour from panel to panel, if there are enough to go round.
+        colours = _colours(labels if len(labels) <= len(COLOURS) else [g.label for g, _ in members])
+        for group, curve in members:
+            _draw_group(axes, group, curve, colours[group.label])
+        offline = {bool(group.runs[0].config.get("offline")) for group, _ in members}
+        unit = " or ".join("updates" if kind else "simulator steps" for kind in sorted(offline))
+        _decorate(axes, env, unit, metric)
+    caption = "Mean over seeds, with a 95% bootstrap band."
+    if any(group.left_out for group in groups):
+        caption += " Dotted runs are not in it; × failed."
+    figure.supxlabel(caption, fontsize=8, color="0.35")
+    return figure
+
+
+def _draw_group(axes: Axes, group: Group, curve: Curve, colour: Any) -> None:
+    steps = list(curve)
+    mean, low, high = np.array(list(curve.values()), float).reshape(-1, 3).T
+    marker = "o" if len(steps) == 1 else None
+    axes.plot(steps, mean, color=colour, marker=marker, linewidth=1.8, label=_legend(group))
+    if len(group.counted) > 1 and len(steps) == 1:
+        axes.vlines(steps, low, high, color=colour, alpha=0.4)
+    elif len(group.counted) > 1:
+        axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
+    for run, word in group.left_out:
+        if run.curve:
+            axes.plot(
+                list(run.curve),
+                list(run.curve.values()),
+                color=colour,
+                linestyle=":",
+                linewidth=1,
+                marker="x" if word == "failed" else ".",
+                markevery=[-1],
+            )
+
+
+def _decorate(axes: Axes, env: str, unit: str, metric: str) -> None:
+    axes.set_title(textwrap.fill(env, 50), fontsize=11, parse_math=False)
+    axes.set_xlabel(unit)
+    axes.set_ylabel(metric, parse_math=False)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    # Below the panel, where it hides no curve.
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0, -0.17)}
+    for text in axes.legend(**place, frameon=False, fontsize=8, borderaxespad=0).get_texts():
+        text.set_parse_math(False)
+
+
+def _legend(group: Group) -> str:
+    count, left_out = len(group.counted), left_out_text(group)
+    about = f"{count} seed{'s' * (count != 1)}" + (f"; left out: {left_out}" if left_out else "")
+    return textwrap.fill(f"{group.label} ({about})", LEGEND_CHARACTERS)
+
+
+def _colours(labels: list[str]) -> dict[str, Any]:
+    if len(labels) <= len(COLOURS):
+        return dict(zip(labels, COLOURS, strict=False))
+    spread = colormaps["turbo"](np.linspace(0.03, 0.97, len(labels)))
+    return dict(zip(labels, map(tuple, spread), strict=True))

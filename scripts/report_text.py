@@ -1,0 +1,116 @@
+"""A report's tables, as Markdown and CSV."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from refrl.scripts.intervals import Estimate, bootstrap_iqm, bootstrap_mean
+from refrl.scripts.report_groups import Group
+from refrl.scripts.report_runs import Run
+from refrl.scripts.tables import estimate_cells, markdown_table
+
+# Below this many seeds, a bootstrap interval misses the true mean well over 5% of the time.
+ENOUGH_SEEDS = 10
+REASONS = {
+    "duplicate": "another run of this seed is counted",
+    "unscored": "it never logged this metric",
+}
+
+# A group's mean at each step.
+Curve = dict[int, Estimate]
+
+
+def markdown(groups: Sequence[Group], metric: str) -> str:
+    header = ["env", "group", "steps", "seeds", "mean", "95% interval", "IQM", "95% interval"]
+    rows = []
+    for group in groups:
+        mean, iqm = map(estimate_cells, _estimates(group))
+        about = [group.env, group.label, f"{group.settings['steps']:,}", len(group.counted)]
+        rows.append([*about, *mean, *iqm, left_out_text(group) or "-"])
+    sections = [f"# Last {metric}", markdown_table([*header, "left out"], rows)]
+    if notes := _notes(groups):
+        sections.append("\n".join(f"- {note}" for note in notes))
+    left_out = [
+        [run.path, group.label, run.seed, word, f"{run.step:,}", _reason(run, word)]
+        for group in groups
+        for run, word in group.left_out
+    ]
+    if left_out:
+        header = ["run", "group", "seed", "status", "step", "reason"]
+        sections += ["## Left out of every number", markdown_table(header, left_out)]
+    return "\n\n".join(sections)
+
+
+def left_out_text(group: Group) -> str:
+    counts = Counter(word for _, word in group.left_out)
+    return ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
+
+
+def scores_csv(groups: Sequence[Group], metric: str) -> str:
+    rows = []
+    for group in groups:
+        numbers = [x for estimate in _estimates(group) for x in estimate or [None] * 3]
+        counts = [group.settings["steps"], len(group.counted), len(group.left_out)]
+        rows.append([group.env, group.label, metric, *counts, *numbers])
+    estimates = "mean mean_low mean_high iqm iqm_low iqm_high"
+    return _csv(f"env group metric steps seeds left_out {estimates}", rows)
+
+
+def curves_csv(groups: Sequence[Group], curves: Sequence[Curve], metric: str) -> str:
+    rows = (
+        [group.env, group.label, metric, step, len(group.counted), *estimate]
+        for group, curve in zip(groups, curves, strict=True)
+        for step, estimate in curve.items()
+    )
+    return _csv("env group metric step seeds mean mean_low mean_high", rows)
+
+
+def runs_csv(groups: Sequence[Group], metric: str) -> str:
+    """A run that is left out has no score here, so that no later script averages it in."""
+    rows = []
+    for group in groups:
+        for run, word in [*((run, "counted") for run in group.counted), *group.left_out]:
+            about = [group.env, group.label, metric, run.seed, word, run.step]
+            score = run.score if word == "counted" else None
+            rows.append([*about, score, run.path, run.summary.get("commit"), _reason(run, word)])
+    return _csv("env group metric seed status step score path commit reason", rows)
+
+
+def _estimates(group: Group) -> tuple[Estimate | None, Estimate | None]:
+    scores = group.scores
+    return (bootstrap_mean(scores), bootstrap_iqm(scores)) if scores else (None, None)
+
+
+def _reason(run: Run, word: str) -> str:
+    return REASONS.get(word, run.detail)
+
+
+def _notes(groups: Sequence[Group]) -> list[str]:
+    notes = []
+    if any(len(group.counted) == 1 for group in groups):
+        notes.append("One seed gives no interval.")
+    if any(1 < len(group.counted) < ENOUGH_SEEDS for group in groups):
+        notes.append(
+            "With few seeds, bootstrap intervals are too narrow: a mean's holds the true one "
+            "about 75% of the time with 3 seeds, and 85% with 5."
+        )
+    for group in (group for group in groups if group.counted):
+        name = f"{group.label} on {group.env}"
+        if any(word == "failed" for _, word in group.left_out):
+            notes.append(f"{name}: leaving out failed runs may flatter it.")
+        if not group.aligned:
+            notes.append(f"{name}: its runs logged at different steps, so the curve interpolates.")
+        if any(max(run.curve) < run.step for run in group.counted):
+            earliest = min(max(run.curve) for run in group.counted)
+            notes.append(f"{name}: some last values predate the end, back to step {earliest:,}.")
+        if len({run.summary.get("commit") for run in group.counted}) > 1:
+            notes.append(f"{name}: its runs come from different commits of refrl.")
+    return notes
+
+
+def _csv(header: str, rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header.split(), *rows])
+    return text.getvalue()

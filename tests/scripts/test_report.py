@@ -1,0 +1,226 @@
+import csv
+import functools
+import json
+import subprocess
+import sys
+
+import pytest
+from omegaconf import OmegaConf
+from runs import ROOT
+
+from refrl.scripts import report_text
+from refrl.scripts.intervals import Estimate
+from refrl.scripts.report import main, read_groups
+from refrl.scripts.report_plots import draw
+
+STORED = ROOT / "tests" / "runner" / "stored"
+
+
+@functools.cache
+def stored_config(agent):
+    return OmegaConf.to_container(OmegaConf.load(STORED / agent / "config.yaml"))
+
+
+def write(path, seed, curve, agent="td3", status="finished", summary=(), **settings):
+    """A run's text files. `curve` is by step, or the value at step 100. a__b sets the key a.b."""
+    curve = curve if isinstance(curve, dict) else {100: curve}
+    config = json.loads(json.dumps(stored_config(agent))) | {"seed": seed, "out": str(path)}
+    for key, value in {"steps": 100, **settings}.items():
+        section, _, name = key.rpartition("__")
+        (config[section] if section else config)[name] = value
+    path.mkdir(parents=True)
+    (path / "config.yaml").write_text(f"# refrl config, format version 1\n{json.dumps(config)}")
+    rows = [{"step": step, "eval/return": x, "format_version": 1} for step, x in curve.items()]
+    (path / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    about = {"format_version": 1, "status": status, "step": max(curve), **dict(summary)}
+    (path / "summary.json").write_text(json.dumps(about))
+    return path
+
+
+def groups(*folders, ignore=()):
+    return read_groups(folders, "eval/return", ignore)
+
+
+def scores(*folders, ignore=()):
+    return [(group.label, group.scores) for group in groups(*folders, ignore=ignore)]
+
+
+def text(*folders):
+    return report_text.markdown(groups(*folders), "eval/return")
+
+
+def test_the_files_of_a_sweep_with_a_failed_and_an_unfinished_run(tmp_path, capsys):
+    for seed, last in enumerate([1, 2, 4, 13]):
+        write(tmp_path / "é 1" / str(seed), seed, {50: 20 + seed, 100: last})
+    write(tmp_path / "é 1" / "4", 4, {50: -999}, status="failed", summary={"error": "NaN | bad"})
+    write(tmp_path / "é 1" / "5", 5, {50: 999, 100: 999}, status="interrupted")
+    for _ in range(2):  # A report replaces an earlier one.
+        main([str(tmp_path), "--out", str(tmp_path / "report")])
+
+    def table(name):
+        return list(csv.DictReader((tmp_path / "report" / name).read_text("utf-8").splitlines()))
+
+    (row,) = table("scores.csv")
+    assert [float(row[key]) for key in ("seeds", "left_out", "mean", "iqm")] == [4, 2, 5, 3]
+    assert 1 <= float(row["mean_low"]) < 5 < float(row["mean_high"]) < 13
+    assert [(r["step"], r["mean"]) for r in table("curves.csv")] == [("50", "21.5"), ("100", "5.0")]
+    assert [(r["status"], r["score"]) for r in table("runs.csv")[3:]] == [
+        ("counted", "13.0"),
+        ("failed", ""),
+        ("unfinished", ""),
+    ]
+    for report in (capsys.readouterr().out, (tmp_path / "report" / "report.md").read_text("utf-8")):
+        assert all(x in report for x in ("1 failed, 1 unfinished", r"NaN \| bad", "may flatter"))
+    assert (tmp_path / "report" / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_groups_are_named_by_what_sets_them_apart(tmp_path):
+    write(tmp_path / "a", 1, 1, agent__lr=0.001)
+    write(tmp_path / "b", 2, 2, agent__lr=0.001, device="cuda", wandb__name="x", init_from=None)
+    write(tmp_path / "c", 1, 3, agent__lr=0.00003)
+    write(tmp_path / "d", 1, 4, "sac")
+    write(tmp_path / "e", 1, 5, "sac", buffer__name="replay", buffer__alpha=None)
+    write(tmp_path / "f", 1, 6, env__id="Ant-v5", env__action_repeat=2)
+    write(tmp_path / "g", 1, 7, "sac", env__id="Ant-v5")
+    write(tmp_path / "h", 1, 8, env__id="Hopper-v5")
+    write(tmp_path / "i", 2, 9, env__id="Hopper-v5", collector__name="ray", collector__workers=2)
+    assert scores(tmp_path) == [
+        ("sac env.action_repeat=1", [7]),
+        ("td3 env.action_repeat=2", [6]),
+        ("td3 collector.name=local", [8]),
+        ("td3 collector.name=ray", [9]),
+        ("sac buffer=per", [4]),
+        ("sac buffer=replay", [5]),
+        ("td3 agent.lr=3e-05", [3]),
+        ("td3 agent.lr=0.001", [1, 2]),
+    ]
+
+
+def test_runs_of_different_lengths_or_schedules_are_never_averaged(tmp_path):
+    extended = {"choices": {"schedule_steps": 50}}
+    write(tmp_path / "a", 1, 1)
+    write(tmp_path / "b", 2, 2, summary=extended)  # TD3 with LAP has no schedule.
+    write(tmp_path / "c", 3, {100: 3, 200: 4}, steps=200)
+    write(tmp_path / "d", 1, 5, "ppo")
+    write(tmp_path / "e", 2, 6, "ppo", summary=extended)
+    assert dict(scores(tmp_path)) == {
+        "td3 steps=100": [1, 2],
+        "td3 steps=200": [4],
+        "ppo steps=100": [5],
+        "ppo schedule_steps=50 steps=100": [6],
+    }
+
+
+def test_different_intervals_are_interpolated_and_never_extrapolated(tmp_path):
+    write(tmp_path / "a", 1, {25: 0, 50: 10, 75: 20, 100: 50}, eval__every=25)
+    write(tmp_path / "b", 2, {40: 1, 80: 2, 100: 3}, eval__every=40)
+    steps, values = groups(tmp_path)[0].curves()
+    assert (steps, values.tolist()) == ([40, 80, 100], [[6, 26, 50], [1, 2, 3]])
+    assert "interpolates" in text(tmp_path)
+
+
+def test_a_seed_counts_once(tmp_path):
+    write(tmp_path / "runs" / "a", 1, 9)
+    write(tmp_path / "runs" / "b", 1, 1)
+    write(tmp_path / "runs" / "c", 1, 5, status="interrupted")
+    (tmp_path / "runs" / "loop").symlink_to(tmp_path)
+    assert scores(tmp_path, tmp_path / "runs" / "b") == [("td3", [1])]
+    assert "1 duplicate, 1 unfinished" in text(tmp_path, tmp_path / "runs")
+    assert "One seed gives no interval" in text(tmp_path)
+
+
+def test_a_swept_incidental_key_makes_groups_and_an_ignored_key_does_not(tmp_path):
+    for seed in (1, 2):
+        write(tmp_path / f"a{seed}", seed, seed, compile=True)
+        write(tmp_path / f"b{seed}", seed, -seed, compile=False)
+        write(tmp_path / f"c{seed}", seed, 10 * seed, "sac", init_from=f"first/{seed}")
+    assert scores(tmp_path, ignore=["init_from"]) == [
+        ("sac", [10, 20]),
+        ("td3 compile=false", [-1, -2]),
+        ("td3 compile=true", [1, 2]),
+    ]
+    assert len(groups(tmp_path)) == 4
+
+
+@pytest.mark.parametrize(
+    ("status", "file", "change", "expected"),
+    [
+        ("interrupted", "metrics.jsonl", lambda x: x[:-9], "unfinished"),
+        ("finished", "metrics.jsonl", lambda x: x[:-9], "damaged"),
+        ("finished", "metrics.jsonl", lambda x: x.splitlines()[0], "damaged"),
+        ("finished", "metrics.jsonl", lambda x: x + x, "damaged"),
+        ("finished", "metrics.jsonl", lambda x: x.replace(": 8", ": NaN"), "damaged"),
+        ("finished", "metrics.jsonl", lambda x: x.replace('return": 8', 'x": 8'), "damaged"),
+        ("finished", "summary.json", lambda x: x[:5], "damaged"),
+        (
+            "finished",
+            "config.yaml",
+            lambda x: x.replace(': 100, "seed', ': 200, "seed'),
+            "unfinished",
+        ),
+    ],
+)
+def test_a_run_that_is_not_whole_is_not_counted(tmp_path, status, file, change, expected):
+    file = write(tmp_path / "a", 1, {50: 7, 100: 8}, status=status) / file
+    file.write_text(change(file.read_text()))
+    (group,) = groups(tmp_path)
+    assert (group.counted, [word for _, word in group.left_out]) == ([], [expected])
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "summary.json", "metrics.jsonl"])
+def test_a_newer_format_is_refused_by_name(tmp_path, name):
+    file = write(tmp_path / "a", 1, 1) / name
+    file.write_text(file.read_text().replace("version 1", "version 2").replace('n": 1', 'n": 2'))
+    with pytest.raises(SystemExit, match=f"{name} has format version 2.*Upgrade"):
+        main([str(tmp_path), "--out", str(tmp_path / "report")])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("runs absent", "no folder absent"),
+        ("runs mine", "mine holds no run"),
+        ("runs --metric eval/retrun", r"Did you mean eval/return\?"),
+        ("runs --ignore agent.lrr", r"Did you mean agent.lr\?"),
+        ("runs --ignore steps", "do not compare"),
+        ("runs --out mine", "not from an earlier report"),
+        ("runs --out mine/report.md", "is a file"),
+    ],
+)
+def test_mistakes_are_explained(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "runs", 1, 1)
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "report.md").write_text("mine")
+    with pytest.raises(SystemExit, match=f"Error: .*{message}"):
+        main(arguments.split())
+    assert (tmp_path / "mine" / "report.md").read_text() == "mine"
+    assert not (tmp_path / "outputs").exists()
+
+
+def test_each_env_has_a_panel_and_left_out_runs_are_dotted(tmp_path):
+    write(tmp_path / "a", 1, {50: 1, 100: 2}, env__id="Ant-v5")
+    write(tmp_path / "b", 1, {50: 1, 100: 2})
+    write(tmp_path / "c", 2, {50: 3, 100: 4})
+    write(tmp_path / "d", 3, {50: 9}, status="failed")
+    curves = [{50: Estimate(1), 100: Estimate(2)}, {50: Estimate(2, 1, 3), 100: Estimate(3, 2, 4)}]
+    ant, pendulum = draw(groups(tmp_path), curves, "eval/return").axes
+    assert (ant.get_title(), len(ant.collections)) == ("Ant-v5", 0)
+    mean, failed = pendulum.lines
+    assert mean.get_xydata().tolist() == [[50, 2], [100, 3]]
+    assert mean.get_label() == "td3 (2 seeds; left out: 1 failed)"
+    assert (failed.get_linestyle(), failed.get_marker(), *failed.get_ydata()) == (":", "x", 9)
+    band = {tuple(point) for point in pendulum.collections[0].get_paths()[0].vertices}
+    assert band == {(50, 1), (50, 3), (100, 2), (100, 4)}
+
+
+@pytest.mark.slow
+def test_the_command_reads_real_runs_without_torch(tmp_path):
+    script = "import runpy, sys; sys.modules['torch'] = None; "
+    script += "runpy.run_module('scripts.report', run_name='__main__')"
+    subprocess.run([sys.executable, "-c", script, STORED, "--out", tmp_path], cwd=ROOT, check=True)
+    rows = list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines()))
+    assert {row["group"]: float(row["mean"]) for row in rows} == {
+        agent: json.loads((STORED / agent / "summary.json").read_text())["eval_return"]
+        for agent in ("ppo", "sac", "td3", "tdmpc2")
+    }
