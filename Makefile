@@ -18,7 +18,7 @@ test-all: test test-slow
 test-gpu: .venv/requirements-dev.installed
 	@$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'make test-gpu needs a CUDA GPU, and torch finds none.')"
 	$(BIN)/python -m pytest -q -m gpu
-	$(BIN)/python -m scripts.benchmark --device cuda --windows 1 --only sac envs --no-compile
+	$(BIN)/python -m scripts.benchmark --device cuda --only sac envs --windows 1 --rounds 1 --no-compile --no-peers
 
 lint: .venv/requirements-dev.installed
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 
@@ -5,56 +6,124 @@ import pytest
 from runs import ROOT, compose
 
 from refrl.runner.config import checked, plain
-from refrl.scripts import benchmark_planner, benchmark_sb3, benchmark_training
+from refrl.scripts.benchmark import (
+    buffer_contenders,
+    envs,
+    measuring,
+    peer_trainers,
+    training,
+    updates,
+)
+from refrl.scripts.benchmark.measuring import Options
+
+PEERS = ["stable_baselines3", pytest.param("sbx", marks=pytest.mark.slow)]
 
 
-def peer(agent):
-    return benchmark_sb3.build(plain(checked(compose(f"agent={agent}", "env=HalfCheetah-v5"))))
+def build(peer, agent):
+    pytest.importorskip(peer)
+    config = checked(compose(f"agent={agent}", "env=HalfCheetah-v5"))
+    return peer_trainers.build(peer, plain(config))
 
 
-def size(module):
-    return sum(parameter.numel() for parameter in module.parameters())
+def size(model, part):
+    if hasattr(model.policy, "actor_state"):
+        import jax
+
+        names = {"actor": ["actor"], "critic": ["qf"], "policy": ["actor", "vf"]}[part]
+        states = [getattr(model.policy, f"{name}_state").params for name in names]
+        return sum(leaf.size for leaf in jax.tree.leaves(states))
+    return sum(parameter.numel() for parameter in getattr(model, part).parameters())
 
 
+@pytest.fixture
+def ticking(monkeypatch):
+    """By this clock, a stretch of one second holds one call, which takes two seconds."""
+    monkeypatch.setattr(measuring, "perf_counter", itertools.count().__next__)
+
+
+@pytest.mark.parametrize("peer", PEERS)
 @pytest.mark.parametrize(("agent", "outputs"), [("sac", 12), ("td3", 6)])
-def test_the_off_policy_peer_does_the_same_work(agent, outputs):
-    model = peer(agent)
-    assert size(model.actor) == 18 * 256 + 257 * 256 + 257 * outputs
-    assert size(model.critic) == 2 * (24 * 256 + 257 * 256 + 257)
+def test_the_off_policy_peer_does_the_same_work(peer, agent, outputs):
+    model = build(peer, agent)
+    assert size(model, "actor") == 18 * 256 + 257 * 256 + 257 * outputs
+    assert size(model, "critic") == 2 * (24 * 256 + 257 * 256 + 257)
     assert (model.batch_size, model.gradient_steps, model.train_freq.frequency) == (256, 1, 1)
 
 
-def test_the_on_policy_peer_does_the_same_work():
-    model = peer("ppo")
-    assert size(model.policy) == 2 * (18 * 64 + 65 * 64) + 65 * 6 + 65 + 6
+@pytest.mark.parametrize("peer", PEERS)
+def test_the_on_policy_peer_does_the_same_work(peer):
+    model = build(peer, "ppo")
+    assert size(model, "policy") == 2 * (18 * 64 + 65 * 64) + 65 * 6 + 65 + 6
     assert (model.n_steps, model.n_epochs, model.batch_size) == (2048, 10, 64)
 
 
-def test_rates_leave_out_the_untimed_stretches():
-    work = benchmark_training.Work(window=100, untimed=2, overrides=())
-    assert benchmark_training._rates(work, [1, 50, 52, 56]) == [50, 25]
+def test_compiling_is_told_apart_from_the_steady_rate():
+    work = training.Work("", window=100, untimed=2, overrides="", warmup_steps=150)
+    # The untimed stretches take 40 s, of which their 50 steps of learning should take 2 s.
+    assert training.read_clock(work, [10, 11, 50, 52, 56, 61]) == ([50, 25, 20], 38)
 
 
-def test_planning_and_updating_are_timed_apart():
-    small = ["agent.model_size=1", "agent.samples=64", "agent.batch_size=8", "threads=1"]
-    seconds = benchmark_planner.measure("cpu", 2, False, small)
-    assert {key: len(calls) for key, calls in seconds.items()} == {
-        ("plan", "eager"): 2,
-        ("update", "eager"): 2,
+def test_a_peer_keeps_its_best_thread_count(monkeypatch):
+    def timing(threads):
+        return training.Timing(threads, [{1: 5, 2: 9, 4: 7}[threads]], 0, 0, 0)
+
+    monkeypatch.setattr(training, "_thread_counts", lambda: [1, 2, 4])
+    monkeypatch.setattr(training, "time_refrl", lambda *_: timing(1))
+    monkeypatch.setattr(training, "time_peer", lambda *arguments: timing(arguments[-1]))
+    timings = training.measure(training.WORK["td3"], Options(rounds=3, peers=["sbx"]))
+    assert timings == {"refrl": [timing(1)] * 3, "SBX": [timing(2)] * 3}
+
+
+def test_env_rates_count_the_steps_of_every_env(monkeypatch, ticking):
+    work = [
+        ("CartPole-v1", 1000, ["gymnasium numpy", "envpool", "torch"]),
+        ("Hopper-v5", 2, ["SyncVectorEnv", "mujoco", "warp"]),
+    ]
+    monkeypatch.setattr(envs, "WORK", {"cpu": work})
+    monkeypatch.setattr(envs, "find_obstacle", lambda *_: "it is not installed.")
+    assert envs.measure(Options(windows=1)) == {
+        "CartPole-v1, 1,000 envs": {"gymnasium numpy": [500], "torch": [500]},
+        "Hopper-v5, 2 envs": {"SyncVectorEnv": [1], "mujoco": [1]},
     }
 
 
+def test_an_update_counts_its_matrix_products(ticking):
+    costs = updates.measure("ppo", Options(windows=1, compile=False), ["threads=1"])
+    # Three products of a multiply and an add for each weight and each of 64 rows. The first layers
+    # need only two, as the observation takes no gradient.
+    flop = 2 * 64 * (2 * (2 * 17 * 64) + 3 * (2 * 64 * 64 + 64 * 6 + 64))
+    assert costs == {("minibatch", "eager"): (flop, [2])}
+
+
 @pytest.mark.slow
-def test_the_command_prints_both_trainers():
-    line = [
-        sys.executable,
-        "-m",
-        "scripts.benchmark",
-        "--only",
-        "ppo",
-        "--windows=1",
-        "--no-compile",
-    ]
-    table = subprocess.check_output(line, cwd=ROOT, text=True)
-    assert "| PPO | refrl, eager | 1 |" in table
-    assert "| PPO | Stable-Baselines3 | 1 |" in table
+def test_planning_and_updating_are_timed_apart_and_together(ticking):
+    small = ["agent.model_size=1", "agent.samples=64", "agent.batch_size=8", "threads=1"]
+    costs = updates.measure("tdmpc2", Options(windows=1, compile=False), small)
+    plan, update, both = (costs[work, "eager"] for work in ("plan", "update", "plan and update"))
+    assert (plan.seconds, update.seconds, both) == ([2], [2], (plan.flop + update.flop, [4]))
+
+
+def test_replay_takes_under_two_thirds_of_the_peers_memory():
+    sizes = buffer_contenders.memory(1_000_000, ["stable_baselines3"])
+    # It stores two observations of 17, an action of 6, and a reward and two flags as floats.
+    assert sizes["Stable-Baselines3"] == 4 * (2 * 17 + 6 + 3) * 1_000_000
+    assert sizes["refrl"] <= 0.65 * sizes["Stable-Baselines3"]
+
+
+@pytest.mark.slow
+def test_the_peers_sequences_are_as_long_as_ours():
+    pytest.importorskip("torchrl")
+    data = buffer_contenders.transitions(3000, "cpu")
+    ours = buffer_contenders.refrl_call("sequence", data, compile=False)()
+    theirs = buffer_contenders.torchrl_call("sequence", data)()
+    assert ours.obs.numel() == theirs["obs"].numel() == 4 * 256 * 17
+
+
+@pytest.mark.slow
+def test_the_command_prints_a_table():
+    options = ["--only", "ppo", "--windows=1", "--rounds=1", "--no-compile", "--no-peers"]
+    line = [sys.executable, "-m", "scripts.benchmark", *options]
+    *_, header, _, row = subprocess.check_output(line, cwd=ROOT, text=True).splitlines()
+    cells = dict(zip(*([x.strip() for x in y.split("|")] for y in (header, row)), strict=True))
+    assert (cells["trainer"], cells["refrl is"]) == ("refrl", "1.00×")
+    assert float(cells["start-up, s"]) > 0

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import cycle
-from time import perf_counter
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -17,11 +16,13 @@ from refrl.envs.batched.select import find_obstacle, make_batched
 from refrl.envs.build import without_mujoco_deprecations
 from refrl.envs.task import Task
 from refrl.runner.fast_path import accelerate, missing_compiler
+from refrl.scripts.benchmark.measuring import Options, seconds_per_call, spread
+from refrl.scripts.tables import markdown_table
 
 # Takes one step of every env, with the next of some random actions that were drawn beforehand.
 Stepper: TypeAlias = Callable[[], object]
 
-REPEATS = 3
+WINDOW_SECONDS = 1.0
 ACTION_BATCHES = 64
 # Episodes start together, so the first steps have fewer resets and contacts than the rest.
 WARM_UP_STEPS = 20
@@ -29,9 +30,13 @@ WARM_UP_STEPS = 20
 # The task, the number of envs and the contenders, by kind of device.
 WORK = {
     "cpu": [
-        ("CartPole-v1", 4096, ["SyncVectorEnv", "gymnasium numpy", "torch", "torch compiled"]),
-        ("HalfCheetah-v5", 64, ["SyncVectorEnv", "mujoco"]),
-        ("Hopper-v5", 64, ["SyncVectorEnv", "mujoco"]),
+        (
+            "CartPole-v1",
+            4096,
+            ["SyncVectorEnv", "gymnasium numpy", "envpool", "torch", "torch compiled"],
+        ),
+        ("HalfCheetah-v5", 64, ["SyncVectorEnv", "envpool", "mujoco"]),
+        ("Hopper-v5", 64, ["SyncVectorEnv", "envpool", "mujoco"]),
     ],
     "cuda": [
         ("CartPole-v1", 4096, ["gymnasium numpy", "torch", "torch compiled"]),
@@ -41,39 +46,47 @@ WORK = {
 }
 
 
-def measure(device: str, seconds: float) -> list[dict[str, Any]]:
-    """A row for each contender on each work, timed for `seconds` in all, after a warm-up."""
+def table(options: Options) -> str:
     rows = []
-    for env_id, num_envs, contenders in WORK[torch.device(device).type]:
+    for work, contenders in measure(options).items():
+        first = statistics.median(next(iter(contenders.values())))
+        for name, rates in contenders.items():
+            rows.append([work, name, *spread(rates), f"{statistics.median(rates) / first:.1f}×"])
+    header = ["work", "back end", "steps/s", "range", "against the first"]
+    return f"Envs alone, with random actions\n\n{markdown_table(header, rows)}"
+
+
+def measure(options: Options) -> dict[str, dict[str, list[float]]]:
+    """Steps per second in each stretch, by work and contender."""
+    rates: dict[str, dict[str, list[float]]] = {}
+    for env_id, num_envs, contenders in WORK[torch.device(options.device).type]:
         with ExitStack() as envs:
-            steppers = dict(_start(env_id, num_envs, contenders, device, envs))
+            steppers = dict(_start(env_id, num_envs, contenders, options, envs))
+            own = rates[f"{env_id}, {num_envs:,} envs"] = {name: [] for name in steppers}
             # Contenders take turns, so that a drift in the machine's speed falls on all alike.
-            rounds = [
-                {name: _rate(step, device, seconds / REPEATS) for name, step in steppers.items()}
-                for _ in range(REPEATS)
-            ]
-        rows += [
-            {
-                "work": f"{env_id}, {num_envs:,} envs",
-                "contender": name,
-                "steps_per_second": num_envs * statistics.median(rates[name] for rates in rounds),
-            }
-            for name in steppers
-        ]
-    return rows
+            for name in [*steppers] * options.windows:
+                seconds = seconds_per_call(steppers[name], options.device, WINDOW_SECONDS)
+                own[name].append(num_envs / seconds)
+    return rates
 
 
 def _start(
-    env_id: str, num_envs: int, contenders: list[str], device: str, envs: ExitStack
+    env_id: str, num_envs: int, contenders: list[str], options: Options, envs: ExitStack
 ) -> Iterator[tuple[str, Stepper]]:
     """Each contender that can run here, warmed up."""
+    device = options.device
+    compiles = options.compile and not missing_compiler(torch.device(device))
     for name in contenders:
+        if name == "envpool" and name not in options.peers:
+            continue
         if name == "warp" and find_obstacle(Task(env_id), "warp"):
             continue
-        if name.endswith(" compiled") and missing_compiler(torch.device(device)):
+        if name.endswith(" compiled") and not compiles:
             continue
         if name in ("SyncVectorEnv", "gymnasium numpy"):
             step = _gymnasium_stepper(env_id, num_envs, name == "gymnasium numpy", envs)
+        elif name == "envpool":
+            step = _envpool_stepper(env_id, num_envs, envs)
         else:
             step = _batched_stepper(env_id, num_envs, name, device, envs)
         for _ in range(WARM_UP_STEPS):
@@ -92,6 +105,16 @@ def _gymnasium_stepper(env_id: str, num_envs: int, native: bool, envs: ExitStack
     envs.callback(env.close)
     env.reset(seed=0)
     actions = cycle(_random_actions(env.single_action_space, num_envs))
+    return lambda: env.step(next(actions))
+
+
+def _envpool_stepper(env_id: str, num_envs: int, envs: ExitStack) -> Stepper:
+    import envpool
+
+    env = envpool.make_gymnasium(env_id, num_envs=num_envs, seed=0)
+    envs.callback(env.close)
+    env.reset()
+    actions = cycle(_random_actions(env.action_space, num_envs))
     return lambda: env.step(next(actions))
 
 
@@ -115,14 +138,3 @@ def _random_actions(space: gym.Space[Any], num_envs: int) -> np.ndarray:
         return generator.uniform(space.low, space.high, shape).astype(np.float32)
     assert isinstance(space, gym.spaces.Discrete)
     return generator.integers(space.n, size=(ACTION_BATCHES, num_envs))
-
-
-def _rate(step: Stepper, device: str, seconds: float) -> float:
-    """Calls per second, including the work that they leave queued on a GPU."""
-    calls, start = 0, perf_counter()
-    while calls == 0 or perf_counter() - start < seconds:
-        step()
-        calls += 1
-    if torch.device(device).type == "cuda":
-        torch.cuda.synchronize(device)
-    return calls / (perf_counter() - start)

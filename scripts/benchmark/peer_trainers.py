@@ -1,25 +1,24 @@
-"""Trains Stable-Baselines3 with a refrl config, and prints the clock every `log.every` steps."""
+"""Trains a peer with a refrl config. It prints the clock at the start and every `log.every`."""
 
 import json
+import os
 import sys
 import time
+from importlib import import_module
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
-import torch
-from stable_baselines3 import PPO, SAC, TD3
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from refrl.agents.networks import ACTIVATIONS
+def build(peer: str, config: dict[str, Any]) -> Any:
+    """`peer` is stable_baselines3 or sbx, which has the same interface."""
+    import gymnasium as gym
+    import numpy as np
+    from stable_baselines3.common.noise import NormalActionNoise
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-
-def build(config: dict[str, Any]) -> BaseAlgorithm:
     agent, buffer = config["agent"], config["buffer"]
-    env: Any = DummyVecEnv([lambda: gym.make(config["env"]["id"])])
-    policy = {"net_arch": agent["hidden"], "activation_fn": ACTIVATIONS[agent["activation"]]}
+    algorithm = getattr(import_module(peer), agent["name"].upper())
+    env: Any = DummyVecEnv([lambda: gym.make(config["env"]["id"])] * config["env"]["num_envs"])
+    policy = {"net_arch": agent["hidden"], "activation_fn": _activation(peer, agent["activation"])}
     shared = {key: agent[key] for key in ("gamma", "batch_size")}
     shared |= {"seed": config["seed"], "device": config["device"], "policy_kwargs": policy}
     if agent["name"] == "ppo":
@@ -29,7 +28,7 @@ def build(config: dict[str, Any]) -> BaseAlgorithm:
             norm_reward=agent["normalize_reward"],
             gamma=agent["gamma"],
         )
-        return PPO(
+        return algorithm(
             "MlpPolicy",
             env,
             learning_rate=lambda remaining: agent["lr"] * (remaining if agent["anneal_lr"] else 1),
@@ -52,9 +51,9 @@ def build(config: dict[str, Any]) -> BaseAlgorithm:
         "gradient_steps": agent["updates_per_step"],
     }
     if agent["name"] == "sac":
-        return SAC("MlpPolicy", env, **shared)
+        return algorithm("MlpPolicy", env, **shared)
     zeros = np.zeros(env.action_space.shape)
-    return TD3(
+    return algorithm(
         "MlpPolicy",
         env,
         action_noise=NormalActionNoise(zeros, zeros + agent["exploration_noise"]),
@@ -65,15 +64,28 @@ def build(config: dict[str, Any]) -> BaseAlgorithm:
     )
 
 
+def _activation(peer: str, name: str) -> Any:
+    if peer == "sbx":
+        return getattr(import_module("flax.linen"), name)
+    return import_module("refrl.agents.networks").ACTIVATIONS[name]
+
+
 def main() -> None:
     request = json.loads(sys.argv[1])
-    config = request["config"]
-    torch.set_num_threads(request["threads"])
-    model = build(config)
-    clock = []
+    peer, config, threads = request["peer"], request["config"], request["threads"]
+    if peer == "sbx":  # JAX has no thread setting. At import, it counts the cores that it may use.
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+        if config["device"] == "cpu":
+            os.environ["JAX_PLATFORMS"] = "cpu"
+    import_module("torch").set_num_threads(threads)
+    model = build(peer, config)
+    if peer == "sbx" and config["device"] != "cpu":
+        import_module("jax").devices("gpu")  # Raises, where JAX would quietly use the CPU.
+    clock = [time.time()]
     for _ in range(config["steps"] // config["log"]["every"]):
         model.learn(config["log"]["every"], reset_num_timesteps=False)
-        clock.append(time.perf_counter())
+        clock.append(time.time())
     print(json.dumps(clock))
 
 

@@ -1,0 +1,3 @@
+from refrl.scripts.benchmark.cli import main
+
+main()

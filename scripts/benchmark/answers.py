@@ -1,0 +1,25 @@
+"""Times the commands that should answer at once."""
+
+import tempfile
+import time
+
+from refrl.scripts.benchmark.measuring import Options, run_python, spread
+from refrl.scripts.tables import markdown_table
+
+COMMANDS = ("--help", "stepz=10", "agent=ppo buffer=per", "env=Hoper-v5", "agent.lr=-1")
+
+
+def table(options: Options) -> str:
+    rows = [
+        [f"`{command}`", *spread([_seconds(command) for _ in range(options.windows)])]
+        for command in COMMANDS
+    ]
+    header = ["train.py", "seconds", "range"]
+    return f"Help, and mistakes in the config\n\n{markdown_table(header, rows)}"
+
+
+def _seconds(command: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ("-m", "refrl.train", *command.split())
+        launched = run_python(*arguments, cwd=folder, fails=command != "--help").launched
+        return time.time() - launched

@@ -1,0 +1,45 @@
+"""Times sampling from full buffers of HalfCheetah's sizes, each in a process of its own."""
+
+import json
+import statistics
+import tempfile
+from typing import Any
+
+from refrl.scripts.benchmark.measuring import Options, figure, run_python, spread
+from refrl.scripts.tables import markdown_table
+
+ROWS = (100_000, 1_000_000)
+# Each work's contenders, with the peer that they need.
+WORK = {
+    "prioritized": {"refrl": None, "refrl, eager": None, "cpprb": "cpprb", "TorchRL": "torchrl"},
+    "sequence": {"refrl": None, "refrl, eager": None, "TorchRL": "torchrl"},
+}
+TITLE = (
+    f"Buffers of {ROWS[1]:,} rows: a prioritized sample of 256 with its priority update, and a "
+    "sample of 256 sequences of 4 observations."
+)
+
+
+def table(options: Options) -> str:
+    rows = []
+    for work, contenders in WORK.items():
+        ours = None
+        for name, peer in contenders.items():
+            if (peer and peer not in options.peers) or (name == "refrl" and not options.compile):
+                continue
+            small, large = _ask(work=work, contender=name, rows=ROWS, **options._asdict())
+            median = statistics.median(large)
+            ours = ours or median
+            ratios = f"{median / ours:.2f}×", f"{median / statistics.median(small):.2f}×"
+            rows.append([work, name, *spread(large, 1e3), *ratios])
+    header = ["work", "buffer", "ms", "range", "refrl is", "against a tenth of the rows"]
+    memory = _ask(work="memory", rows=ROWS, **options._asdict())
+    sizes = ", ".join(f"{name} {figure(size / 1e6)} MB" for name, size in memory.items())
+    return f"{TITLE}\n\n{markdown_table(header, rows)}\n\nUniform replay takes: {sizes}."
+
+
+def _ask(**request: object) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        module = f"{__package__}.buffer_contenders"
+        finished = run_python("-m", module, json.dumps(request), cwd=folder)
+    return json.loads(finished.output.splitlines()[-1])

@@ -1,0 +1,59 @@
+"""Times refrl beside its peers, on the same work. Run it on an otherwise idle machine."""
+
+import argparse
+import os
+import sys
+import tempfile
+from importlib import import_module
+from importlib.util import find_spec
+
+from refrl.errors import RefrlError
+from refrl.scripts.benchmark.measuring import Options
+from refrl.scripts.benchmark.training import WORK as TRAINING
+
+# Modules of this package. `samplers` needs Ray, and runs only on request.
+SECTIONS = ("updates", "buffers", "envs", "answers")
+PEERS = ("stable_baselines3", "sbx", "torchrl", "cpprb", "envpool")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=[*TRAINING, *SECTIONS, "samplers"],
+        default=[*TRAINING, *SECTIONS],
+        help="the work to time (default: all but samplers)",
+    )
+    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+    parser.add_argument("--windows", type=int, default=3, help="timed stretches in each process")
+    parser.add_argument("--rounds", type=int, default=2, help="turns that each trainer takes")
+    parser.add_argument("--no-compile", action="store_true", help="time refrl only eagerly")
+    parser.add_argument("--no-peers", action="store_true", help="time refrl alone")
+    arguments = parser.parse_args()
+    if min(arguments.windows, arguments.rounds) < 1:
+        parser.error("--windows and --rounds must be at least 1")
+    peers = [name for name in PEERS if find_spec(name) and not arguments.no_peers]
+    options = Options(
+        arguments.device, arguments.windows, arguments.rounds, not arguments.no_compile, peers
+    )
+    try:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # So the first compile is a cold one.
+            _print_tables(arguments.only, options)
+    except RefrlError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _print_tables(work: list[str], options: Options) -> None:
+    from refrl.runner.fast_path import configure_torch
+    from refrl.runner.provenance import hardware
+
+    machine = hardware(configure_torch(options.device, "auto"))
+    print(f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32")
+    if missing := [name for name in PEERS if name not in options.peers]:
+        print(f"Left out: {', '.join(missing)}. The extra `benchmark` installs every peer.")
+    for name in work:
+        module = import_module(f"{__package__}.{'training' if name in TRAINING else name}")
+        table = module.table(options, name) if name in TRAINING else module.table(options)
+        print(f"\n{table}", flush=True)

@@ -1,0 +1,116 @@
+"""Times each agent's update, and TD-MPC2's planning, beside the machine's matrix-multiply limit."""
+
+import statistics
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stdout
+from functools import partial
+from io import StringIO
+from typing import NamedTuple
+
+import hydra
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from refrl.agents.ppo import MINIBATCH_FIELDS
+from refrl.runner.assembly import assemble
+from refrl.runner.cli import prepare_hydra
+from refrl.runner.config import checked
+from refrl.runner.folder import RunFolder
+from refrl.runner.launch import CONFIG_FOLDER
+from refrl.scripts.benchmark.measuring import Options, figure, seconds_per_call, spread
+from refrl.scripts.tables import markdown_table
+
+ENV = "HalfCheetah-v5"
+AGENTS = ("sac", "td3", "ppo", "tdmpc2")
+RANDOM_STEPS = 500
+WINDOW_SECONDS = 1.0
+# The first calls compile, and on a GPU capture. TD3 has two kinds of update.
+UNTIMED_CALLS = {"cpu": 2, "cuda": 10}
+MATRIX_SIDES = {"cpu": (256, 512, 1024, 2048), "cuda": (2048, 8192)}
+
+
+class Cost(NamedTuple):
+    flop: float  # In the matrix products of one call.
+    seconds: list[float]  # Of one call, in each stretch.
+
+
+def table(options: Options) -> str:
+    limit = matmul_limit(options.device)
+    rows = []
+    for agent in AGENTS:
+        for (work, code), cost in measure(agent, options).items():
+            share = cost.flop / statistics.median(cost.seconds) / limit
+            cells = figure(cost.flop / 1e9), *spread(cost.seconds, 1e3), f"{share:.0%}"
+            rows.append([f"{agent} {work}", code, *cells])
+    header = ["work", "code", "GFLOP", "ms", "range", "of the limit"]
+    title = f"Updates on {ENV}. The best matrix-multiply rate is {figure(limit / 1e9)} GFLOP/s."
+    return f"{title}\n\n{markdown_table(header, rows)}"
+
+
+def matmul_limit(device: str) -> float:
+    """The most FLOP/s of any size of square product, in torch or in numpy's own BLAS."""
+    kind, rates = torch.device(device).type, []
+    for side in MATRIX_SIDES[kind]:
+        a, b = torch.randn(2, side, side, device=device)
+        products = [partial(torch.mm, a, b), partial(torch.mm, a, b.T)]
+        if kind == "cpu":
+            products.append(partial(a.numpy().dot, b.numpy()))
+        for product in products:
+            rates += [2 * side**3 / seconds_per_call(product, device, 0.2) for _ in range(3)]
+    return max(rates)
+
+
+def measure(
+    agent: str, options: Options, overrides: Sequence[str] = ()
+) -> dict[tuple[str, str], Cost]:
+    """By work and by kind of code. Eager and compiled code take turns."""
+    common = [f"agent={agent}", f"device={options.device}", *overrides]
+    with ExitStack() as resources:
+        counted = _works([*common, "compile=false", "cuda_graphs=false"], resources)
+        flop = {name: _flop(work) for name, work in counted.items()}
+        works = {
+            (name, code): work
+            for code in ("eager", "compiled")[: 1 + options.compile]
+            for name, work in _works([*common, f"compile={code != 'eager'}"], resources).items()
+        }
+        for work in [*works.values()] * UNTIMED_CALLS[torch.device(options.device).type]:
+            work()
+        costs = {key: Cost(flop[key[0]], []) for key in sorted(works)}
+        for _ in range(options.windows):
+            for key, work in works.items():
+                costs[key].seconds.append(seconds_per_call(work, options.device, WINDOW_SECONDS))
+    for (name, code), plan in list(costs.items()):
+        if name == "plan":
+            update = costs["update", code]
+            seconds = [a + b for a, b in zip(plan.seconds, update.seconds, strict=True)]
+            costs["plan and update", code] = Cost(plan.flop + update.flop, seconds)
+    return costs
+
+
+def _flop(work: Callable[[], object]) -> float:
+    with FlopCounterMode(display=False) as counter:
+        work()
+        work()
+    return counter.get_total_flops() / 2
+
+
+def _works(overrides: list[str], resources: ExitStack) -> dict[str, Callable[[], object]]:
+    """Pieces of a real run: an update with its sampling, and a plan with its env step."""
+    overrides = [f"env={ENV}", "tuned=none", "wandb.mode=disabled", *overrides]
+    prepare_hydra(overrides)
+    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        composed = hydra.compose("config", overrides)
+    composed.out = resources.enter_context(tempfile.TemporaryDirectory())
+    config = checked(composed)
+    with redirect_stdout(StringIO()):
+        loop = assemble(config, RunFolder(config), resources)
+    for _ in range(RANDOM_STEPS):
+        loop.collector.collect(0)
+    agent, buffer = loop.agent, loop.buffer
+    agent.progress = agent.progress._replace(step=config.steps)  # Past the warm-up.
+    if config.agent.name == "ppo":
+        batch = next(buffer.minibatches(config.agent.batch_size, 1, MINIBATCH_FIELDS))
+        return {"minibatch": partial(agent._learn, batch)}
+    plan = {"plan": partial(loop.collector.collect, 0)} if config.agent.get("plan") else {}
+    return plan | {"update": partial(agent.update, buffer)}
