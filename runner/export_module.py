@@ -72,7 +72,7 @@ class _Encode(nn.Module):
             return
         self.shape = encoded.shape
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            self.kind, self.entries = "one-hot", math.prod(space.shape)
+            self.kind, self.entries = "one-hot", _size(space)
             start, counts = categories(space)
             values = [np.arange(first, first + n) for first, n in zip(start, counts, strict=True)]
             # For each place of the one-hots, the entry that it reads and the value that sets it.

@@ -6,6 +6,7 @@ from contextlib import closing
 import gymnasium as gym
 import numpy as np
 import torch
+from batched_fakes import FakeManiSkill
 from gymnasium import spaces
 from run_envs import Counter
 from runs import TINY, compose
@@ -84,6 +85,10 @@ class Branching(TD3):
 class Recurrent(TD3):
     def initial_state(self, num_envs):
         return torch.zeros(num_envs, 1)
+
+
+def two_simulated():
+    return FakeManiSkill(num_envs=2)
 
 
 def echo(name):
