@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import secrets
 import signal
 import socket
 import sys
@@ -43,11 +44,16 @@ def _start_local(config: DictConfig, folder: Path, stack: ExitStack) -> None:
         "HOME": str(folder),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # It keeps the machine's other users out.
         "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),
     }
     from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader
 
-    # Ray has read the last but one of those already, when it was imported.
+    # Ray reads two of those once a process, and a sweep's other jobs may need other values.
+    forget_token = AuthenticationTokenLoader.instance().reset_cache
+    forget_token()
+    stack.callback(forget_token)
     stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
     with _environment(variables):
@@ -66,14 +72,14 @@ def _start_local(config: DictConfig, folder: Path, stack: ExitStack) -> None:
 def _join(config: DictConfig, folder: Path, stack: ExitStack) -> None:
     address = config.collector.address
     stage_code(config, folder)
-    from ray.exceptions import RuntimeEnvSetupError
+    from ray.exceptions import RayError
 
     try:
         if address != "auto":  # Ray would keep trying for many minutes.
             host, _, port = address.removeprefix("ray://").rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
         _init(stack, address=address, runtime_env={"working_dir": str(folder)})
-    except (OSError, RuntimeError, RuntimeEnvSetupError) as error:
+    except (OSError, OverflowError, RuntimeError, RayError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at collector.address={address}: {error}\nGive the "
             "address that `ray start --head` printed, or leave it out to start a local Ray."

@@ -86,7 +86,8 @@ class EpisodeCollector(RemoteCollector):
             worker, group, play = busy.pop(ticket)
             if segment := self.team.fetch(worker, ticket, self.step):
                 self._add(play, segment)
-                snapshots[worker][group] = segment.snapshot
+                if not play.open:  # A continued run must start its round with a new episode.
+                    snapshots[worker][group] = segment.snapshot
             elif play.open:  # What arrived of the episode is still learned from.
                 play.segments[-1]["truncated"][-1] = True
                 play.tracker.close(0)

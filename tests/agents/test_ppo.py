@@ -279,3 +279,32 @@ def test_orthogonal_layers_have_their_gains():
             rows = layer.weight / gain
             torch.testing.assert_close(rows @ rows.T, torch.eye(len(rows)))
             assert not layer.bias.any()
+
+
+def rewards_of_one(terminated):
+    """[time, env] steps with the reward 1."""
+    terminated = torch.tensor(terminated).bool()
+    shape = terminated.shape
+    obs = random_obs(VECTOR, 1).expand(*shape, -1)
+    steps = {"obs": obs, "next_obs": obs, "action": torch.zeros(*shape, 2)}
+    steps |= {"reward": torch.ones(shape), "log_prob": torch.zeros(shape)}
+    return steps | {"terminated": terminated, "truncated": torch.zeros_like(terminated)}
+
+
+def test_the_advantages_of_whole_episodes_stop_at_their_ends():
+    agent = make_agent("ppo", VECTOR, CONTINUOUS, **NOTHING | {"gamma": 0.5, "gae_lambda": 1})
+    buffer = make_buffer(agent, rows=3)
+    buffer.add_episodes(rewards_of_one([[0], [0], [1], [0], [1]]))
+    agent.update(buffer)
+    returns = buffer.storage["value"] + buffer.storage["advantage"]
+    assert returns[:5].tolist() == pytest.approx([1.75, 1.5, 1, 1.5, 1])
+
+
+def test_the_return_of_an_episode_that_was_cut_between_rollouts_is_not_carried_on():
+    agent = make_agent("ppo", VECTOR, CONTINUOUS, gamma=0.5, normalize_reward=True)
+    buffer = make_buffer(agent, rows=2, envs=2)
+    for _ in range(2):
+        buffer.extend(rewards_of_one([[0, 0]]))
+        agent.update(buffer)
+        buffer.end_episodes([1])
+    assert agent.reward_scaler.carried.tolist() == [1.5, 1]

@@ -77,3 +77,37 @@ def test_chunks_come_in_time_order(rollout, size, lengths):
 def test_set_field_takes_only_derived_fields_by_time(rollout, name, shape):
     with pytest.raises(InputError, match="set_field"):
         rollout.set_field(name, torch.zeros(shape))
+
+
+def episodes(block, count):
+    return block(torch.arange(count), terminated=torch.arange(count) == count - 1)
+
+
+def test_whole_episodes_outgrow_the_capacity_and_survive_a_checkpoint(block):
+    buffer = RolloutBuffer(4, num_envs=2, derived_fields=["value"])
+    buffer.add_episodes(episodes(block, 11))
+    buffer.set_field("value", -buffer.by_time("obs"))
+    buffer = RolloutBuffer.from_state_dict(buffer.state_dict())
+    assert (len(buffer), buffer.full) == (11, True)
+    assert buffer.by_time("value").tolist() == [[-x] for x in range(11)]
+    with pytest.raises(InputError, match="Clear it first"):
+        buffer.extend(block([[1, 2]]))
+    buffer.clear()
+    buffer.extend(block([[1, 2], [3, 4], [5, 6]]))
+    assert buffer.by_time("obs").tolist() == [[3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize(("batch_size", "shape"), [(4, 4), (None, 10)])
+@pytest.mark.parametrize("count", [3, 7])
+def test_minibatches_of_episodes_have_one_shape(rollout, block, batch_size, shape, count):
+    rollout.clear()
+    rollout.add_episodes(episodes(block, count))
+    batches = list(rollout.minibatches(batch_size))
+    assert {len(batch["obs"]) for batch in batches} == {shape}
+    counted = torch.cat([batch["obs"][batch["weight"] == 1] for batch in batches])
+    assert sorted(counted.tolist()) == list(range(count))
+
+
+def test_an_unfinished_episode_is_not_taken_for_a_whole_one(block):
+    with pytest.raises(InputError, match="whole episodes"):
+        RolloutBuffer(4).add_episodes(block([0, 1]))

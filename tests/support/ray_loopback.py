@@ -4,6 +4,7 @@ Import this module before `ray`, and start Ray, or a command that starts it, ins
 """
 
 import os
+import secrets
 import tempfile
 import threading
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from unittest import mock
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+# Ray keeps the first token that a process sees, so each home must have the same.
+_TOKEN = secrets.token_hex(32)
 _NODE = {"include_dashboard": False, "num_gpus": 0, "resources": {"TPU": 0}}
 INIT_ARGUMENTS = {"address": "local", "_node_ip_address": "127.0.0.1", **_NODE}
 
@@ -44,6 +47,7 @@ def loopback():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         variables = {
             "HOME": folder,
+            "RAY_AUTH_TOKEN": _TOKEN,
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{server.server_port}/",
         }
