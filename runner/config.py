@@ -1,6 +1,7 @@
 """Resolves and checks a composed config. It does not import torch, so that it answers quickly."""
 
 import json
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -11,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
 from refrl.runner.launch import CONFIG_FOLDER, chosen, in_sweep
-from refrl.runner.rules import COUNT, RULES, either, whole
+from refrl.runner.rules import COUNT, RULES, Rule, either, whole
 
 GROUPS = ("agent", "buffer", "env", "collector")
 # These sections go to a constructor, which decides what keys they may have.
@@ -40,7 +41,7 @@ def checked(composed: DictConfig) -> DictConfig:
     values = {k: v for k, v in _apply_rules(flatten(resolved)).items() if k not in SWEEP_RULES}
     required = ["agent.name", "agent._target_", "agent._buffers_", "buffer.name", "buffer._target_"]
     for key in [*required, *(key for key in RULES if not key.startswith(OPEN_SECTIONS))]:
-        if key not in values:
+        if key not in values or (key in required and values[key] is None):
             raise InputError(f"The config has no {key}. Add it, as in refrl's own config files.")
     if in_sweep():
         values["out"] = HydraConfig.get().runtime.output_dir
@@ -113,13 +114,25 @@ def unknown_key(key: str) -> str:
 
 def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
     rules = RULES | SWEEP_RULES
+    values = {k: _unquoted(v, rules[k]) if k in rules else v for k, v in values.items()}
     for key, value in values.items():
         if key not in rules and not key.startswith(OPEN_SECTIONS):
             raise InputError(unknown_key(key))
         if key in rules and not rules[key].accepts(value):
-            typed = value if isinstance(value, str) else json.dumps(value, default=str)
+            typed = json.dumps(value, default=str)
+            if isinstance(value, str) and value.lower() not in ("true", "false", "null"):
+                typed = value
             raise InputError(f"{key}={typed} is not valid. It must be {rules[key].wanted}.")
     return {key: rules[key].convert(v) if key in rules else v for key, v in values.items()}
+
+
+def _unquoted(value: Any, rule: Rule) -> Any:
+    """A number, if one is wanted and it came as text."""
+    if isinstance(value, str) and not rule.accepts(value):
+        with suppress(ValueError):
+            number = int(value) if value.isdigit() else float(value)
+            return number if rule.accepts(number) else value
+    return value
 
 
 def _check_names(config: DictConfig) -> None:

@@ -19,6 +19,7 @@ from omegaconf import OmegaConf
 from refrl.errors import InputError
 
 CONFIG_FOLDER = Path(__file__).resolve().parents[1] / "configs"
+SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
 
 
 def in_sweep() -> bool:
@@ -76,7 +77,8 @@ class FileConfigSource(file_config_source.FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         if (file := find_yaml(self.path, config_path)) is None:
             return super().load_config(config_path)
-        text = _decoded(file)
+        if not (text := _decoded(file)).strip():
+            raise InputError(f"{file} is empty. Write its settings, or remove it.")
         stream = io.StringIO(text)
         stream.name = str(file)  # For YAML's messages.
         try:
@@ -98,7 +100,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
 
 
 def find_yaml(folder: str, name: str) -> Path | None:
-    names = [name] if name.endswith((".yaml", ".yml")) else [f"{name}.yaml", f"{name}.yml"]
+    names = [name] if name.endswith(SUFFIXES) else [name + suffix for suffix in SUFFIXES]
     return next((file for name in names if (file := Path(folder, name)).is_file()), None)
 
 
@@ -106,7 +108,10 @@ def _decoded(file: Path) -> str:
     """With Unix line ends. A byte that is not UTF-8 does no harm in a comment."""
     data = file.read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    # Text from a web page may have a code fence, and no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
+    return re.sub(r"(?m)^[^:\n'\"]*:?[ \xa0]*", lambda m: m[0].replace("\xa0", " "), text)
 
 
 # What YAML would take without complaint for something that was not meant, and what to do about it.

@@ -1,0 +1,180 @@
+"""Real sweeps on each launcher, typed as a user would in a folder of their own."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
+from ray_loopback import loopback
+from runs import ROOT, TINY, command, rows, summary, train
+
+pytestmark = pytest.mark.slow
+
+# The user's env, which goes wrong once, at its 50th step.
+TROUBLE = """
+import os, pathlib, signal, time
+import gymnasium as gym
+import numpy as np
+
+class Trouble(gym.Env):
+    observation_space = action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, fault):
+        self.fault, self.total = fault, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.total += 1
+        if self.total == 50 and self.fault != "none" and not os.path.exists("happened"):
+            from refrl.runner.interrupts import Interrupts
+
+            pathlib.Path("happened").touch()
+            if self.fault == "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            elif self.fault == "ctrl_c":
+                os.killpg(0, signal.SIGINT)
+            elif self.fault == "time_limit":
+                os.kill(os.getppid(), signal.SIGUSR2)
+            elif self.fault == "kill":
+                os.kill(os.getsid(0), signal.SIGTERM)
+            while not Interrupts._entered[-1].received:
+                time.sleep(0.01)
+        return np.float32(action), float(action[0]), False, False, {}
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+"""
+RUN = [*TINY["ppo"], "env=custom", "env.id=trouble:Trouble"]
+# A trainer that needs no torch, on a machine of 8 cores and 2 GPUs. Its score tells what it had.
+STAND_IN = f"""
+import os, pathlib, sys, time, types
+sys.path.insert(0, {str(ROOT)!r})
+from refrl.runner.cli import run_command
+from refrl.runner.sweeps import hardware
+
+def task(config):
+    pathlib.Path(f"began{{config.seed}}").touch()
+    while config.seed == 1 and not os.path.exists("began3"):
+        time.sleep(0.01)
+    while not os.path.exists("began1"):
+        time.sleep(0.01)
+    return 10 * int(os.environ["OMP_NUM_THREADS"]) + int(os.environ["CUDA_VISIBLE_DEVICES"])
+
+sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(device_count=lambda: 2))
+hardware.count_cores = lambda: 8
+run_command(task)
+"""
+SBATCH = """#!/bin/bash
+cp "$1" submitted.sh
+for task in 0 1 2; do
+    SLURM_JOB_ID=7$task SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task SLURM_PROCID=0 \\
+        SLURM_CPUS_PER_TASK=3 CUDA_VISIBLE_DEVICES=0 bash "$1" >>slurm.log 2>&1 &
+done
+echo "Submitted batch job 7"
+"""
+SRUN = """#!/bin/bash
+while [[ $1 == --* ]]; do [[ $1 == --unbuffered ]] || shift; shift; done
+exec "$@"
+"""
+
+
+@pytest.fixture(autouse=True)
+def _users_folder(tmp_path, monkeypatch):
+    (tmp_path / "trouble.py").write_text(TROUBLE)
+    (tmp_path / "stand_in.py").write_text(STAND_IN)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH")  # The workers must find refrl by themselves.
+    yield
+    sys.modules.pop("trouble", None)
+
+
+def sweep(*arguments):
+    return command(*RUN, *arguments, "out=s", cwd=".", start_new_session=True, timeout=900)
+
+
+def stand_in_scores(*arguments):
+    line = [sys.executable, "stand_in.py", "seed=1,2,3", *arguments]
+    output = subprocess.check_output(line, text=True, timeout=900)
+    return [int(score) for score in re.findall(r"finished +\| +\| (\d+)", output)]
+
+
+def job(tmp_path, fault):
+    files = (tmp_path / "s").glob("*/config.yaml")
+    configs = {file.parent: yaml.safe_load(file.read_text()) for file in files}
+    (folder,) = (f for f, config in configs.items() if config["env"]["kwargs"]["fault"] == fault)
+    return folder
+
+
+def rows_alone(tmp_path):
+    train(tmp_path / "alone", *RUN, "+env.kwargs.fault=none")
+    return rows(tmp_path / "alone")
+
+
+def test_joblib_survives_a_job_that_is_killed(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    result = sweep("launcher=joblib", "launcher.jobs=2", "+env.kwargs.fault=crash,none")
+    assert result.returncode == 1
+    assert re.search(r"fault=crash +\| failed .* killed by SIGKILL", result.stdout)
+    assert rows(job(tmp_path, "none")) == rows_alone(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "fault", "code"),
+    [("joblib", "ctrl_c", 130), ("submitit_local", "ctrl_c", 130), ("ray", "kill", 143)],
+)
+def test_a_signal_saves_the_jobs_and_the_printed_command_continues(tmp_path, launcher, fault, code):
+    pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
+    jobs = 2 if launcher == "joblib" else 1  # With one, joblib would start no worker.
+    with loopback():
+        faults = f"+env.kwargs.fault={fault},none"
+        stopped = sweep(f"launcher={launcher}", f"launcher.jobs={jobs}", faults)
+    assert stopped.returncode == code
+    assert "Traceback" not in stopped.stderr
+    assert re.search(rf"fault={fault} +\| interrupted \| 50 ", stopped.stdout)
+    # The launcher is no part of the experiment, and leaving it out saves time.
+    _, *again = shlex.split(stopped.stdout.split("To continue: ")[1])
+    again = ["-m", *(word for word in again[1:] if not word.startswith("launcher"))]
+    output = subprocess.check_output([sys.executable, ROOT / "train.py", *again], text=True)
+    assert "Continuing from step 50" in output
+    assert rows(job(tmp_path, fault)) == rows(job(tmp_path, "none"))
+
+
+def test_a_job_at_its_time_limit_is_requeued_and_continues(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    sweep("launcher=submitit_local", "+env.kwargs.fault=time_limit").check_returncode()
+    (log,) = (tmp_path / "s" / "logs").iterdir()
+    assert "Continuing from step 50" in log.read_text()
+    assert summary(job(tmp_path, "time_limit"))["status"] == "finished"
+    assert rows(job(tmp_path, "time_limit")) == rows_alone(tmp_path)
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "ray"])
+def test_a_job_takes_the_gpu_that_is_free_and_its_share_of_the_cores(monkeypatch, launcher):
+    pytest.importorskip(f"hydra_plugins.hydra_{launcher}_launcher")
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with loopback():
+        first, second, third = stand_in_scores(f"launcher={launcher}")
+    assert {first, second} == {40, 41}
+    assert third == second  # The first was still running.
+
+
+def test_slurm_gets_one_array_that_is_warned_of_its_time_limit(tmp_path, monkeypatch):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    for name, text in {"sbatch": SBATCH, "srun": SRUN, "sacct": "#!/bin/sh\n"}.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert stand_in_scores("launcher=slurm", "launcher.jobs=2") == [30, 30, 30]
+    script = (tmp_path / "submitted.sh").read_text()
+    for option in ("--array=0-2%2", "--signal=USR2@300", "--time=240"):
+        assert f"#SBATCH {option}\n" in script

@@ -1,0 +1,299 @@
+"""Sweeps and searches in this process. Most jobs are stand-ins that only leave a run's files."""
+
+import json
+import math
+import re
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
+from runs import DEFAULTS, TINY, compose, rows, summary
+
+from refrl.errors import NonFiniteError
+from refrl.runner.cli import exit_interrupted, run_command
+from refrl.runner.config import checked, experiment, plain
+from refrl.runner.folder import RunFolder
+from refrl.runner.interrupts import Interrupts
+from refrl.runner.sweeps import hardware
+from refrl.runner.sweeps.jobs import job_name
+from refrl.train import train
+
+
+class Result(NamedTuple):
+    exit: int | str
+    output: str
+    ran: list  # The config of each job that was started.
+
+    @property
+    def table(self):
+        """The cells of each row by its first, from both tables of a search."""
+        lines = [line for line in self.output.splitlines() if line.startswith("| ")]
+        cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+        return {first: rest for first, *rest in cells}
+
+    @property
+    def seeds(self):
+        return [config.seed for config in self.ran]
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch, capsys):
+    """Runs a command line whose jobs return `score(config)`, unless it names a real `task`."""
+    monkeypatch.chdir(tmp_path)
+
+    def sweep(arguments, score=lambda config: config.seed * 10.0, task=None):
+        ran = []
+
+        def stand_in(composed):
+            ran.append(config := checked(composed))
+            with RunFolder(config) as folder, Interrupts() as interrupts:
+                folder.start(0)
+                try:
+                    value = score(config)
+                except NonFiniteError:
+                    error = "NonFiniteError: NaN"
+                    folder.write_summary({"status": "failed", "step": 1, "error": error})
+                    raise
+                if interrupts.received:
+                    folder.write_summary({"status": "interrupted", "step": 7, "eval_return": 99})
+                    exit_interrupted(folder.path, interrupts.received)
+                end = {"status": "finished", "step": config.steps, "eval_return": value}
+                folder.write_summary(end)
+            return value
+
+        monkeypatch.setattr(sys, "argv", ["train.py", *shlex.split(arguments)])
+        code = 0
+        try:
+            run_command(task or stand_in)
+        except SystemExit as stop:
+            code = stop.code
+        return Result(code, capsys.readouterr().out, ran)
+
+    return sweep
+
+
+def test_the_second_of_three_jobs_raises(sweep):
+    env = "env=custom env.id=run_envs:Faulty +env.kwargs.at=20 +env.kwargs.fault=a,raise,b"
+    tiny = " ".join([*DEFAULTS, *TINY["ppo"], "steps=40"])
+
+    def task(config):
+        import run_envs
+
+        run_envs.Numbered.made = 0
+        return train(config)
+
+    result = sweep(f"-m {tiny} {env} out=s", task=task)
+    assert result.exit == "Error: 1 of 3 jobs failed: +env.kwargs.fault=raise"
+    error = "ZeroDivisionError: the user's own bug"
+    assert result.table["+env.kwargs.fault=raise"] == ["failed", "", "", error]
+    assert result.table["+env.kwargs.fault=b"] == ["finished", "40", "5", ""]
+    statuses = sorted(summary(file.parent)["status"] for file in Path("s").glob("*/config.yaml"))
+    assert statuses == ["failed", "finished", "finished"]
+    assert Path("s/sweep.md").read_text() in result.output
+
+
+def test_adding_a_seed_runs_only_that_seed(sweep):
+    assert sweep("-m out=s").seeds == [1]
+    result = sweep("-m seed=1,2,2 wandb.mode=offline out=s")
+    assert (result.exit, result.seeds) == (0, [2])
+    assert [result.table[f"seed={n}"][2] for n in (1, 2)] == ["10", "20"]
+    assert sorted(path.name for path in Path("s").glob("*=*")) == ["seed=1", "seed=2"]
+
+
+def test_a_jobs_mistake_spares_the_others(sweep):
+    result = sweep("-m agent=ppo,td3,nope agent.policy_delay=3 out=s")
+    assert [config.agent.name for config in result.ran] == ["td3"]
+    assert "does not apply" in result.table["agent=ppo"][-1]
+    assert "agent=nope is unknown" in result.table["agent=nope"][-1]
+    assert result.exit.startswith("Error: 2 of 3 jobs failed")
+
+
+def test_a_job_never_shows_the_score_of_an_earlier_run(sweep):
+    sweep("-m seed=1,2 steps=200 out=s")
+    config = Path("s/seed=1/config.yaml")
+    config.write_text(config.read_text().replace("gamma: 0.98", "gamma: 0.5"))
+    shorter = sweep("-m seed=1,2 steps=100 out=s")
+    assert shorter.table["seed=1"][:3] == shorter.table["seed=2"][:3] == ["failed", "", ""]
+    assert "different experiment" in shorter.table["seed=1"][-1]
+    assert "already run with steps=200" in shorter.table["seed=2"][-1]
+    longer = sweep("-m seed=2,3 steps=300 out=s", score=lambda config: 1 / (config.seed - 2))
+    assert longer.table["seed=2"][:3] == ["failed", "", ""]
+
+
+def test_a_signal_stops_the_sweep_and_its_command_continues(sweep):
+    def score(config):
+        if config.seed == 2:
+            signal.raise_signal(signal.SIGTERM)
+        return 1.0
+
+    stopped = sweep("-m seed=1,2,3", score)
+    assert (stopped.exit, stopped.seeds) == (143, [1, 2])
+    assert stopped.table["seed=2"] == ["interrupted", "7", ""]
+    assert stopped.table["seed=3"] == ["not run", "", ""]
+    (table,) = Path("outputs").glob("*/sweep.md")
+    assert "not run" in table.read_text()
+    (command,) = re.findall("To continue: python train.py (.*)", stopped.output)
+    assert sweep(command).seeds == [2, 3]
+
+
+def test_two_jobs_may_not_save_their_experience_to_one_file(sweep):
+    result = sweep("-m seed=1,2 buffer.save=a.pt out=s")
+    assert result.seeds == [1]
+    assert "Give each its own" in result.table["seed=2"][-1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-m seed=1,2 agent.lrr=1", "agent.lrr is not a config key. Did you mean agent.lr?"),
+        ("-m out=a,b", "Give one value"),
+        ("-m agent.lr=interval(0,1)", "Add sweep=custom"),
+        ("-m sweep.trials=5", "needs a choice of sweep=NAME"),
+    ],
+)
+def test_a_mistake_in_the_whole_sweep_is_told_once_and_leaves_nothing(sweep, arguments, message):
+    assert message in sweep(arguments).exit
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("argument", "extra"),
+    [("launcher=slurm", "sweeps"), ("sweep=sac", "sweeps"), ("hydra/launcher=ray", "ray")],
+)
+def test_a_missing_plugin_names_its_extra(sweep, monkeypatch, argument, extra):
+    Plugins.instance()  # The installed ones have then stored their configs.
+    groups = ConfigStore.instance().repo["hydra"]
+    for group in ("launcher", "sweeper"):
+        monkeypatch.setitem(groups, group, {"basic.yaml": groups[group]["basic.yaml"]})
+    assert f"`{extra}` extra" in sweep(f"-m {argument}").exit
+
+
+def test_job_names_are_short_safe_and_distinct():
+    overrides = ["seed=1", "steps=5", "launcher=ray", "agent=td3"]
+    assert job_name(overrides, ()) == "agent=td3,seed=1"
+    assert job_name(overrides, {"steps"}) == "agent=td3,seed=1,steps=5"
+    odd = [["env.id=a:b"], ["env.id=a/b"], ["a=" + "x" * 300], ["a=" + "x" * 301], []]
+    names = {job_name(overrides, ()) for overrides in odd}
+    assert len(names) == len(odd)
+    assert all(re.fullmatch(r"[\w=,.+-]{1,130}", name) for name in names)
+    assert job_name(["a=" + "x" * 300, "seed=3"], ()).startswith("seed=3-")
+
+
+def test_gpus_and_cores_are_dealt_out(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    places = hardware.share(3, 16, hardware.visible_gpus())
+    assert [place["CUDA_VISIBLE_DEVICES"] for place in places] == ["5", "3", "5"]
+    assert {place["OMP_NUM_THREADS"] for place in places} == {"5"}
+    assert hardware.share(3, 2, [])[0] == hardware.thread_variables(1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert hardware.share(2, 16, [])[0]["MKL_NUM_THREADS"] == "2"
+
+
+@pytest.mark.slow
+class TestSearch:
+    # With few random trials, the later ones depend on the scores.
+    SEARCH = (
+        "sweep=custom 'agent.lr=tag(log,interval(1e-5,1e-1))' "
+        "hydra.sweeper.sampler.n_startup_trials=3"
+    )
+
+    @pytest.fixture(autouse=True)
+    def _optuna(self):
+        pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+
+    @staticmethod
+    def peak(config):
+        return config.seed - abs(math.log10(config.agent.lr) + 3)
+
+    @staticmethod
+    def rates(result):
+        return [config.agent.lr for config in result.ran]
+
+    def test_a_continued_search_is_an_unbroken_one_and_repeats_nothing(self, sweep):
+        whole = self.rates(sweep(f"{self.SEARCH} sweep.trials=6 out=whole", self.peak))
+
+        def stop_at_fifth(config):
+            if config.agent.lr == whole[4]:
+                signal.raise_signal(signal.SIGINT)
+            return self.peak(config)
+
+        stopped = sweep(f"{self.SEARCH} sweep.trials=6 out=s", stop_at_fifth)
+        assert (stopped.exit, self.rates(stopped)) == (130, whole[:5])
+        assert stopped.table["5"][0] == "none"
+        assert self.rates(sweep(f"{self.SEARCH} sweep.trials=6 out=s", self.peak)) == whole[4:]
+        other = sweep(f"{self.SEARCH} sweep.trials=1 sweep.seed=2 out=other", self.peak)
+        assert self.rates(other)[0] not in whole
+        assert "a different search" in sweep(f"{self.SEARCH} sweep.seed=2 out=s").exit
+
+    def test_an_added_seed_keeps_the_trials_though_their_scores_change(self, sweep):
+        first = sweep(f"{self.SEARCH} sweep.trials=5 out=s", self.peak)
+        more = sweep(f"{self.SEARCH} sweep.trials=5 seed=1,2 out=s", lambda c: -9 * self.peak(c))
+        assert (self.rates(more), set(more.seeds)) == (self.rates(first), {2})
+        mean = (self.peak(first.ran[0]) - 9 * self.peak(more.ran[0])) / 2
+        assert float(more.table["1"][0]) == pytest.approx(mean, rel=1e-3)
+
+    def test_a_trial_that_diverges_on_one_seed_is_never_the_best_or_run_again(self, sweep):
+        def score(config):
+            if config.agent.lr > 1e-3 and config.seed == 2:
+                raise NonFiniteError("NaN")
+            return config.agent.lr
+
+        result = sweep(f"{self.SEARCH} sweep.trials=4 seed=1,2 out=s", score)
+        assert (result.exit, result.seeds) == (0, [1, 2] * 4)
+        assert max(self.rates(result)) > 1e-3
+        assert f"agent.lr={max(r for r in self.rates(result) if r <= 1e-3)} " in result.output
+        again = sweep(f"{self.SEARCH} sweep.trials=4 seed=1,2 out=s", score)
+        assert (again.exit, again.ran, again.table) == (0, [], result.table)
+
+    def test_a_search_whose_first_trials_all_fail_gives_up(self, sweep):
+        result = sweep(f"{self.SEARCH} out=s", lambda config: 1 / 0)
+        assert (len(result.ran), result.exit[:25]) == (3, "Error: 3 of 3 jobs failed")
+        assert "No trial has a score" in result.output
+
+    def test_hydras_own_spelling_also_looks_for_the_highest_return(self, sweep):
+        search = "-m hydra/sweeper=optuna hydra.sweeper.n_trials=7 hydra.sweeper.n_jobs=1"
+        search += (
+            " hydra.sweeper.sampler.n_startup_trials=3 'agent.lr=tag(log,interval(1e-5,1e-1))'"
+        )
+        ours = sweep(f"{self.SEARCH} sweep.trials=7 out=a", self.peak)
+        assert self.rates(sweep(f"{search} out=b", self.peak)) == self.rates(ours)
+        assert sum(map(self.peak, ours.ran[3:])) / 4 > sum(map(self.peak, ours.ran[:3])) / 3
+
+    @pytest.mark.parametrize("agent", TINY)
+    def test_each_agents_space_is_valid_to_its_ends(self, sweep, agent):
+        result = sweep(f"sweep={agent} sweep.trials=1 out=s")
+        assert (result.exit, result.ran[0].agent.name) == (0, agent)
+        space = json.loads(Path("s/search.json").read_text())["space"]
+        for end in (0, -1):
+            ends = [
+                line.split("=")[0] + "=" + re.findall(r"\d[\d.e-]*", line)[end] for line in space
+            ]
+            checked(compose(f"agent={agent}", *ends))
+
+    def test_the_best_command_keeps_the_settings_of_a_users_space(self, sweep):
+        Path("conf/sweep").mkdir(parents=True)
+        text = "# @package _global_\ndefaults: [td3, _self_]\nagent:\n  policy_delay: 5\n"
+        Path("conf/sweep/mine.yaml").write_text(text)
+        search = sweep("--config-dir=conf sweep=mine sweep.trials=1 out=s")
+        (alone,) = sweep(re.search("python train.py (.*)", search.output)[1]).ran
+        assert alone.agent.policy_delay == 5
+        assert experiment(plain(alone)) == experiment(plain(search.ran[0]))
+        assert alone.out is None
+
+    def test_the_best_command_of_a_real_search_repeats_its_run(self, sweep):
+        tiny = " ".join([*DEFAULTS, *TINY["td3"][1:]])
+        arguments = f"sweep=td3 {tiny} agent.lr=1e30,1e-3 sweep.trials=4 out=s"
+        result = sweep(arguments, task=train)
+        assert result.exit == 0
+        assert "diverged" in [row[0] for row in result.table.values()]
+        best, command = re.search(r"Trial (\d) is[^$]*python train.py (.*)", result.output).groups()
+        assert "sweep" not in command
+        assert sweep(f"{command} out=alone", task=train).exit == 0
+        assert rows("alone") == rows(f"s/trial=00{best},seed=1")
