@@ -67,6 +67,8 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
 def prepare_hydra(overrides: list[str]) -> None:
     """Register our reader of files, the resolvers, and every env id as a choice of `env`."""
     SourcesRegistry.instance().types["file"] = FileConfigSource
+    # Hydra copies its whole store for each config that it composes, though it only reads from it.
+    ConfigStore.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda condition, yes, no: yes if condition else no,
         "either": lambda value, fallback: fallback if value is None else value,

@@ -79,7 +79,7 @@ class Launcher:
             return int(asked)
         if self.settings.get("n_jobs", 0) > 0:
             return int(self.settings.n_jobs)
-        return None if self.on_cluster else len(self._gpus(jobs)) or hardware.count_cores()
+        return None if self.on_cluster else len(_usable_gpus(jobs)) or hardware.count_cores()
 
     def run(self, jobs: list[Job]) -> None:
         """Launch those that are still to run, and set their outcomes."""
@@ -92,12 +92,13 @@ class Launcher:
         # The finished jobs count too, so that a continued job has as many threads as before.
         at_once = min(self.jobs_at_once(jobs) or len(jobs), len(jobs))
         shared = self.kind != "basic" and not self.on_cluster
-        places = hardware.share(at_once, hardware.count_cores(), self._gpus(jobs)) if shared else []
-        variables = self._variables()
+        places = self._places(jobs, at_once) if shared else []
         if not self._launched and self.kind != "basic":
             self._start(at_once)
         labels = {job.folder.name: job.label for job in jobs}
-        worker = Worker(self.task, self.kind, self.mailbox, labels, variables, places, os.getpid())
+        worker = Worker(
+            self.task, self.kind, self.mailbox, labels, _import_path(), places, os.getpid()
+        )
         has_a_queue = self.kind in ("joblib", "submitit_slurm") or (self.kind == "ray" and shared)
         size = len(waiting) if has_a_queue else at_once
         for first in range(0, len(waiting), size):
@@ -106,7 +107,7 @@ class Launcher:
 
     def _start(self, at_once: int) -> None:
         say(f"Each job's output goes to {self.folder / 'logs'}")
-        os.environ.update(self._variables())
+        os.environ.update(_import_path())
         if self.kind == "ray":
             init, remote = plain(self.settings.ray.init), plain(self.settings.ray.remote)
             self._resources.enter_context(ray_launcher.connected(init, remote, at_once))
@@ -143,27 +144,32 @@ class Launcher:
                 with suppress(OSError):
                     job.folder.rmdir()  # Hydra makes one even for a job that never starts.
 
-    def _gpus(self, jobs: list[Job]) -> list[str]:
-        """Those to share out. None, if a job names its own or no job could use one."""
+    def _places(self, jobs: list[Job], at_once: int) -> list[dict[str, str]]:
+        """The environment variables of each of the jobs that share this machine."""
+        gpus = _usable_gpus(jobs)
         configs = [job.config for job in jobs if job.config]
-        devices = {d for c in configs for d in (c.device, c.buffer.get("device", "auto"))}
-        if any(":" in device for device in devices) or all(c.device == "cpu" for c in configs):
-            return []
-        return hardware.visible_gpus()
-
-    def _variables(self) -> dict[str, str]:
-        """Jobs have the user's own home, and find a checkout that is not installed."""
-        variables = {"HOME": str(Path.home())}
-        if self.kind == "submitit_local" and "CUDA_VISIBLE_DEVICES" in os.environ:
-            variables["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
-        if Path(str(sys.modules["refrl"].__file__)).name == "refrl.py":
-            paths = [str(CONFIG_FOLDER.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-            variables["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
-        return variables
+        if gpus and any(":" in c.device + c.buffer.get("device", "") for c in configs):
+            gpus = [",".join(gpus)]  # A job that names its GPU must see them all.
+        home = {"HOME": str(Path.home())}  # A local Ray runs with another.
+        return [home | place for place in hardware.share(at_once, hardware.count_cores(), gpus)]
 
     def _remove_mailbox(self) -> None:
         if self._all_ended:  # Otherwise a job in a queue may have yet to read that it should stop.
             shutil.rmtree(self.mailbox.path, ignore_errors=True)
+
+
+def _usable_gpus(jobs: list[Job]) -> list[str]:
+    """Counting them imports torch, which a sweep on the CPU need not wait for."""
+    wanted = any(job.config.device != "cpu" for job in jobs if job.config)
+    return hardware.visible_gpus() if wanted else []
+
+
+def _import_path() -> dict[str, str]:
+    """Lets other processes find a checkout that is not installed."""
+    if Path(str(sys.modules["refrl"].__file__)).name != "refrl.py":
+        return {}
+    paths = [str(CONFIG_FOLDER.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, paths)))}
 
 
 def _folder_overrides(folder: Path) -> list[str]:

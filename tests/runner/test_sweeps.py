@@ -97,6 +97,7 @@ def test_the_second_of_three_jobs_raises(sweep):
     assert Path("s/sweep.md").read_text() in result.output
 
 
+@pytest.mark.slow
 def test_adding_a_seed_runs_only_that_seed(sweep):
     assert sweep("-m out=s").seeds == [1]
     result = sweep("-m seed=1,2,2 wandb.mode=offline out=s")
@@ -125,6 +126,7 @@ def test_a_job_never_shows_the_score_of_an_earlier_run(sweep):
     assert longer.table["seed=2"][:3] == ["failed", "", ""]
 
 
+@pytest.mark.slow
 def test_a_signal_stops_the_sweep_and_its_command_continues(sweep):
     def score(config):
         if config.seed == 2:
@@ -141,6 +143,7 @@ def test_a_signal_stops_the_sweep_and_its_command_continues(sweep):
     assert sweep(command).seeds == [2, 3]
 
 
+@pytest.mark.slow
 def test_two_jobs_may_not_save_their_experience_to_one_file(sweep):
     result = sweep("-m seed=1,2 buffer.save=a.pt out=s")
     assert result.seeds == [1]

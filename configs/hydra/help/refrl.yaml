@@ -11,7 +11,7 @@ template: |
     python train.py agent=tdmpc2 env=walker-walk
     python train.py env=custom env.id=my_module:MyEnv +env.kwargs.size=5
     python train.py -m agent=sac,td3 seed=1,2,3 out=sweeps/a
-    python train.py agent=ppo sweep=ppo seed=1,2 launcher=joblib  # a hyperparameter search
+    python train.py -m agent=ppo sweep=ppo seed=1,2 launcher=joblib  # a search for settings
 
   Choices:
     agent   sac, td3, ppo or tdmpc2
