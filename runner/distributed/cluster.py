@@ -14,9 +14,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from omegaconf import DictConfig
 
 from refrl.errors import InputError
+from refrl.runner.distributed.janitor import start_janitor
 from refrl.runner.distributed.shipping import stage_code
 
 SECONDS_TO_CONNECT = 5
@@ -48,7 +50,7 @@ def _start_local(config: DictConfig, folder: Path, stack: ExitStack) -> None:
         "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),
     }
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 
     # Ray reads two of those once a process, and a sweep's other jobs may need other values.
     forget_token = AuthenticationTokenLoader.instance().reset_cache
@@ -56,6 +58,8 @@ def _start_local(config: DictConfig, folder: Path, stack: ExitStack) -> None:
     stack.callback(forget_token)
     stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
+    after_shutdown = stack.enter_context(ExitStack())
+    earlier = set(psutil.Process().children(recursive=True))
     with _environment(variables):
         _init(
             stack,
@@ -67,6 +71,8 @@ def _start_local(config: DictConfig, folder: Path, stack: ExitStack) -> None:
             num_gpus=0,
             resources={"TPU": 0},  # Or Ray would ask a metadata address.
         )
+    started = set(psutil.Process().children(recursive=True)) - earlier
+    after_shutdown.enter_context(start_janitor(folder, started))
 
 
 def _join(config: DictConfig, folder: Path, stack: ExitStack) -> None:

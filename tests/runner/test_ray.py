@@ -141,6 +141,27 @@ def test_a_cluster_gets_the_code_and_may_lose_a_node(tmp_path, monkeypatch, ray)
         assert not source.is_relative_to(ROOT)
 
 
+def test_refrl_itself_asks_for_a_ray_with_no_outside_contact(tmp_path, monkeypatch, ray):
+    class NotStarted(Exception):
+        pass
+
+    def init(**arguments):
+        assert ray_loopback.INIT_ARGUMENTS.items() <= arguments.items()
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+        assert os.environ["HOME"] != home
+        assert Path("~/ray_bootstrap_config.yaml").expanduser().read_text() == "{}\n"
+        raise NotStarted
+
+    home = os.environ["HOME"]
+    monkeypatch.setattr(ray, "init", init)
+    monkeypatch.delenv("RAY_USAGE_STATS_ENABLED")
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+    with pytest.raises(NotStarted):
+        train(tmp_path, *TINY["ppo"], "collector=ray")
+    assert os.environ["HOME"] == home
+
+
 def test_an_address_where_no_cluster_listens_is_refused(tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -150,9 +171,7 @@ def test_an_address_where_no_cluster_listens_is_refused(tmp_path):
 
 
 def test_the_benchmark_starts_one_ray_after_another(capsys):
-    before = dict(os.environ)
     benchmark_ray.main(["--workers", "1", "2", "--decisions", "20", "--rounds", "1"])
     table = [line.split("|") for line in capsys.readouterr().out.splitlines() if "|" in line]
     assert [cells[1].strip() for cells in table[2:]] == ["1", "2"]
     assert float(table[2][2]) < 200  # No sampler can beat an env's sleep of 5 ms.
-    assert os.environ["HOME"] == before["HOME"]

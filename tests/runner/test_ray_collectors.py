@@ -2,9 +2,11 @@
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import ExitStack
 
+import psutil
 import pytest
 import torch
 from ray_envs import Tagged
@@ -19,6 +21,7 @@ from refrl.runner.assembly import assemble
 from refrl.runner.collector import CollectorLost
 from refrl.runner.config import checked
 from refrl.runner.distributed import settings, start
+from refrl.runner.distributed.janitor import start_janitor
 from refrl.runner.distributed.shipping import stage_code
 from refrl.runner.folder import RunFolder
 
@@ -129,6 +132,7 @@ def test_every_episode_that_starts_is_learned_from_whole(tmp_path):
     assert (len(lengths), sum(lengths), set(lengths)) == (8, step, {1, 230})
 
 
+@pytest.mark.slow
 def test_a_round_of_episodes_does_not_depend_on_which_sampler_answers_first(tmp_path, actors):
     run = [*PPO_RAY, *TAGGED, "+env.kwargs.lengths=[2,9]", "env.num_envs=4", "steps=80"]
     for actors.pick in (0, -1):
@@ -146,6 +150,7 @@ def test_off_policy_samplers_run_ahead_within_the_bound_and_the_ratio_holds(
     assert max(column(tmp_path, "collector/policy_lag_max")) == most
 
 
+@pytest.mark.slow
 def test_off_policy_samplers_get_the_weights_as_they_are_learned(tmp_path, actors):
     sent = {}
     actors.on_job = lambda _, job, weights: sent.update({job.progress.step: weights})
@@ -156,6 +161,7 @@ def test_off_policy_samplers_get_the_weights_as_they_are_learned(tmp_path, actor
     assert any((sent[0][name] != x).any() for name, x in sent[100].items())
 
 
+@pytest.mark.slow
 def test_tdmpc2_waits_for_its_burst_of_updates_and_labels_each_task(tmp_path, actors):
     tasks = ["env=multitask", "env.tasks=[Pendulum-v1,MountainCarContinuous-v0]"]
     train(tmp_path, *TINY["tdmpc2"], *RAY, *tasks, "collector.max_lag=8")
@@ -199,6 +205,7 @@ def test_a_sampler_that_keeps_dying_ends_the_run_with_a_checkpoint(tmp_path, act
 
 
 @pytest.mark.parametrize("round", ["buffer.length=20", "collector.min_transitions=40"])
+@pytest.mark.slow
 def test_a_signal_ends_a_wait_and_the_run_continues_exactly(tmp_path, actors, round):
     run = [*PPO_RAY, round, "env.num_envs=3", "steps=150"]
     train(tmp_path / "straight", *run)
@@ -216,6 +223,7 @@ def test_a_signal_ends_a_wait_and_the_run_continues_exactly(tmp_path, actors, ro
     assert rows(tmp_path / "broken") == rows(tmp_path / "straight")
 
 
+@pytest.mark.slow
 def test_simulators_pass_between_the_local_collector_and_one_sampler(tmp_path):
     local = [*TINY["ppo"], *QUICK, "env.num_envs=2", "agent.anneal_lr=false"]
     train(tmp_path / "straight", *local, "steps=150")
@@ -227,6 +235,7 @@ def test_simulators_pass_between_the_local_collector_and_one_sampler(tmp_path):
     assert summary(tmp_path / "mixed")["choices"]["collector_changed_at"] == [50, 100]
 
 
+@pytest.mark.slow
 def test_episodes_are_cut_when_the_envs_are_shared_out_anew(tmp_path, rollouts, capsys):
     local = [*TINY["ppo"], *QUICK, *TAGGED, "env.num_envs=2", "log.every=10"]
     train(tmp_path, *local, "steps=10")
@@ -280,6 +289,15 @@ def test_without_ray_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(settings, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="pip install ray"):
         train(tmp_path, *SAC_RAY)
+
+
+def test_the_janitor_clears_up_when_its_input_closes(tmp_path):
+    (folder := tmp_path / "home").mkdir()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as lingering:
+        with start_janitor(folder, [psutil.Process(lingering.pid)]):
+            assert lingering.poll() is None
+        assert not folder.exists()
+    assert lingering.returncode == -signal.SIGKILL
 
 
 def test_the_users_modules_and_what_they_import_are_staged(tmp_path, monkeypatch):
