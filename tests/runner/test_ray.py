@@ -21,7 +21,8 @@ from refrl.scripts import benchmark_ray
 
 pytestmark = pytest.mark.slow
 PATIENCE = 600  # Seconds. Only a test that fails waits so long.
-ENDLESS = ["collector=ray", "steps=1e9", "eval.every=1e9", f"collector.timeout={PATIENCE}"]
+ENDLESS = ["steps=1e9", "eval.every=1e9", "compile=false"]
+ENDLESS += ["collector=ray", f"collector.timeout={PATIENCE}"]
 
 
 @pytest.fixture(autouse=True)
