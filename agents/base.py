@@ -37,9 +37,10 @@ class Agent(nn.Module, ABC):
     Its `state_dict` holds all that it needs to continue, the optimizers included.
     """
 
-    # Methods for the fast path to compile, and to capture only. See `runner/fast_path.py`.
+    # Methods for the fast path to compile, capture and trace. See `runner/fast_path.py`.
     compiled_methods: ClassVar[tuple[str, ...]] = ()
     captured_methods: ClassVar[tuple[str, ...]] = ()
+    traced_methods: ClassVar[tuple[str, ...]] = ()
     # The submodules that acting needs, for `policy.pt`. None means all of them.
     policy_parts: ClassVar[tuple[str, ...] | None] = None
 

@@ -64,10 +64,10 @@ class EnsembleLinear(nn.Module):
         self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Runs all members on [batch, input], or the first m members on [m, batch, input]."""
-        weight: Tensor = self.weight
-        bias: Tensor = self.bias
+    def forward(self, x: Tensor, members: Tensor | None = None) -> Tensor:
+        """Runs all `members` on [batch, input], or the first m of them on [m, batch, input]."""
+        weight: Tensor = self.weight if members is None else self.weight.index_select(0, members)
+        bias: Tensor = self.bias if members is None else self.bias.index_select(0, members)
         if x.ndim == 2:
             x = x.expand(len(weight), -1, -1)
         elif len(x) < len(weight):

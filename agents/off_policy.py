@@ -26,7 +26,7 @@ class OffPolicyAgent(Agent):
     """
 
     compiled_methods = ("_learn",)
-    captured_methods = ("_choose",)
+    captured_methods = traced_methods = ("_choose",)
     policy_parts = ("encoder", "actor")
 
     def __init__(

@@ -29,7 +29,7 @@ class PPO(Agent):
     """
 
     compiled_methods = ("_learn",)
-    captured_methods = ("_choose",)
+    captured_methods = traced_methods = ("_choose",)
     policy_parts = ("encoder", "actor", "head")
 
     def __init__(

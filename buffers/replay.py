@@ -29,6 +29,7 @@ class ReplayBuffer(Buffer):
     """
 
     captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw", "_draw_windows")
+    traced_methods: ClassVar[tuple[str, ...]] = ("_draw", "_draw_windows")
     # The critic's loss is squared up to this TD error and linear beyond. None is always squared.
     huber_threshold: float | None = None
     prioritized = False
@@ -87,12 +88,13 @@ class ReplayBuffer(Buffer):
         checked = self._checked(block, (len(block.get("reward", ())), len(envs)))
         self._append(checked, self.all_envs[list(envs)])
 
-    def end_episodes(self) -> None:
-        """Mark each env's unfinished episode as truncated."""
+    def end_episodes(self, envs: Sequence[int] | None = None) -> None:
+        """Mark the unfinished episode of each env, or of each of `envs`, as truncated."""
         if self.storage:
-            newest = self.offset(self.head, -1)
+            head = self.head if envs is None else self.head[list(envs)]
+            newest = self.offset(head, -1)
             self.storage["truncated"][newest] |= self.is_open(newest)
-            self.refresh(self.span(self.head, -self.window, 0).flatten())
+            self.refresh(self.span(head, -self.window, 0).flatten())
 
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         self._require_window()

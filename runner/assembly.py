@@ -14,20 +14,21 @@ from refrl.runner.build import build_agent, build_env, build_eval_env, describe_
 from refrl.runner.collector import Collector, LocalCollector, example_transition
 from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
-from refrl.runner.distributed.settings import algorithm_changes, check_collector, whole_episodes
+from refrl.runner.distributed.settings import algorithm_changes, whole_episodes
 from refrl.runner.distributed.start import build_specimen, start_collector
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
 from refrl.runner.init_from import start_from
 from refrl.runner.launch import tuned_file
 from refrl.runner.loop import Loop
+from refrl.runner.precision import set_precision
+from refrl.runner.profiling import Profile
 from refrl.runner.record import CHECKPOINT, RunRecord
 from refrl.runner.storage import build_buffer, load_files, rows_to_load
 
 
 def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
     """A loop that is ready to run. `resources` closes its envs and stops its samplers."""
-    check_collector(config)
     remote = config.collector.name == "ray"
     device = fast_path.configure_torch(config.device, config.threads)
     saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
@@ -43,8 +44,9 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
     if config.init_from and not saved:
         start_from(config, agent)
-    agent.to(device)
-    eval_env = resources.enter_context(closing(build_eval_env(config, env)))
+    set_precision(agent.to(device), config.precision, device)
+    eval_env = build_eval_env(config, device, env.backend, env.num_envs)
+    resources.callback(eval_env.close)
     example = example_transition(eval_env, agent)
     if config.eval.video:
         eval_env.render()  # A renderer that cannot work should say so before training.
@@ -93,6 +95,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     if saved:
         _resume(loop, saved)
     _accelerate(loop, device, chosen)
+    if config.profile:
+        resources.callback(Profile(loop).show)
     return loop
 
 

@@ -35,19 +35,22 @@ def build_env(
     return _make(config, num_envs=copies or config.env.num_envs, backend=backend, device=device)
 
 
-def build_eval_env(config: DictConfig, training: TensorEnv) -> TensorEnv:
+def build_eval_env(
+    config: DictConfig, device: torch.device, trained_on: str | None, trained_copies: int
+) -> TensorEnv:
+    """`trained_on` is the back end of the training envs."""
     backend = config.eval.backend
     if backend == "auto":
         backend = "subprocess" if config.env.backend == "subprocess" else "gymnasium"
     copies = min(config.eval.num_envs, config.eval.episodes) * max(1, len(config.env.tasks))
-    if training.backend == "adapter":  # The user's simulator may come in one size only.
-        copies = training.num_envs
+    if trained_on == "adapter":  # The user's simulator may come in one size only.
+        copies = trained_copies
     try:
         return _make(
             config,
             num_envs=copies,
             backend=backend,
-            device=training.device,
+            device=device,
             render=config.eval.video,
         )
     except InputError as error:

@@ -11,6 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
+from refrl.runner.distributed.settings import check_collector
 from refrl.runner.launch import CONFIG_FOLDER, chosen, in_sweep
 from refrl.runner.rules import COUNT, RULES, Rule, either, whole
 
@@ -19,7 +20,8 @@ GROUPS = ("agent", "buffer", "env", "collector")
 OPEN_SECTIONS = ("agent.", "buffer.")
 # These change how a run is carried out or reported, and leave it the same experiment.
 INCIDENTAL = (
-    *("out", "steps", "device", "compile", "cuda_graphs", "threads", "wandb.", "collector."),
+    *("out", "steps", "device", "compile", "cuda_graphs", "threads", "profile"),
+    *("wandb.", "collector."),
     *("eval.every", "eval.video", "log.every", "checkpoint.", "buffer.device", "buffer.save"),
 )
 # These belong to a sweep as a whole, and are no part of any run's config.
@@ -54,6 +56,7 @@ def checked(composed: DictConfig) -> DictConfig:
     _check_names(config)
     _check_env(config)
     _check_buffer(config)
+    check_collector(config)
     if "length" in config.buffer:  # The capacity decides, if it was given directly.
         config.buffer.length = -(-config.buffer.capacity // config.env.num_envs)
     OmegaConf.set_struct(config, True)

@@ -2,7 +2,8 @@
 
 Agents, buffers and envs name their hot methods in `compiled_methods` and `captured_methods`. Such
 a method takes and returns fixed-shape tensors, updates its state in place, draws no random
-numbers and never waits for the device. `accelerate` swaps it for a faster equal.
+numbers and never waits for the device. `accelerate` swaps it for a faster equal. Those that are
+small and change no state may also be in `traced_methods`, which a CPU compiles.
 """
 
 import os
@@ -18,6 +19,7 @@ import torch
 
 from refrl.errors import InputError
 from refrl.runner.cuda_graph import Graphed
+from refrl.runner.traced import Traced
 
 # A cold compile takes 20 to 60 s on two cores, and saves 1 to 3 ms on each update.
 UPDATES_WORTH_COMPILING = 25_000
@@ -91,6 +93,12 @@ def accelerate(
             method = getattr(owner, attribute)
             if compile and name in part.compiled_methods:
                 method = torch.compile(method, fullgraph=True, dynamic=False, backend=backend)
+            elif (
+                compile
+                and part.device.type == "cpu"
+                and name in getattr(part, "traced_methods", ())
+            ):
+                method = Traced(method, generate=backend == "inductor")
             if cuda_graphs and part.device.type == "cuda":
                 method = Graphed(method)
             setattr(owner, attribute, method)

@@ -81,8 +81,14 @@ class RunFolder:
         os.truncate(self.metrics, min(metrics_bytes, self.metrics.stat().st_size))
 
     def append_metrics(self, row: dict[str, Any]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row) + "\n")
+        try:
+            with self.metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise RefrlError(
+                f"Could not write {self.metrics}: {error}. Check the folder's free space and "
+                "permissions, and then continue the run from its last checkpoint."
+            ) from error
 
     def sync_metrics(self) -> int:
         """Force the rows so far to disk, and return their size in bytes."""

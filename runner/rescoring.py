@@ -4,8 +4,6 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 from omegaconf import DictConfig, OmegaConf
@@ -69,9 +67,8 @@ def _build_env(saved: SavedPolicy, config: DictConfig, device: torch.device) -> 
         backend = json.loads(saved.path.with_name("summary.json").read_bytes())["choices"][
             "backend"
         ]
-    training: Any = SimpleNamespace(backend=backend, num_envs=config.env.num_envs, device=device)
     try:
-        return build_eval_env(config, training)
+        return build_eval_env(config, device, backend, config.env.num_envs)
     except RefrlError as error:
         raise InputError(str(error).replace("eval.video", "--video")) from None
 

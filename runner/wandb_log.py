@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 from refrl.errors import InputError
 from refrl.runner.config import experiment, plain
 from refrl.runner.console import say, warn
+from refrl.runner.distributed.settings import ALGORITHMIC
 from refrl.runner.folder import run_name
 
 TIMEOUT_SECONDS = 60
@@ -33,6 +34,7 @@ def resolve_mode(setting: str) -> str:
 def group_name(config: DictConfig) -> str:
     """Shared by exactly those runs that differ only in their seed."""
     values = experiment(plain(config)) | {"seed": None, "steps": config.steps}
+    values |= {f"collector.{key}": config.collector[key] for key in ALGORITHMIC}
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
     return f"{run_name(config)}-{digest[:6]}"
 

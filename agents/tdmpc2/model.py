@@ -146,18 +146,14 @@ class Critics(nn.Module):
         def of(parameter: Any) -> Tensor:
             return parameter if members is None else parameter.index_select(0, members)
 
-        def linear(layer: nn.Module, x: Tensor) -> Tensor:
-            weight = of(layer.weight)
-            return torch.baddbmm(of(layer.bias), x.expand(len(weight), -1, -1), weight)
-
         batch_shape, x = x.shape[:-1], x.flatten(0, -2)
         for depth, norm in enumerate(self.norms):
-            x = linear(self.linears[depth], x)
+            x = self.linears[depth](x, members)
             if depth == 0 and keep is not None:
                 x = x * keep
             x = nn.functional.layer_norm(x, x.shape[-1:])
             x = nn.functional.mish(torch.addcmul(of(norm.bias), x, of(norm.weight)))
-        return linear(self.linears[-1], x).unflatten(1, batch_shape)
+        return self.linears[-1](x, members).unflatten(1, batch_shape)
 
 
 def _mlp(

@@ -115,14 +115,7 @@ class SegmentCollector(RemoteCollector):
     def _end_episodes(self, envs: list[int]) -> None:
         for env in envs:
             self.tracker.close(env)
-        buffer = self.buffer
-        if self.on_policy:
-            buffer.end_episodes(envs)
-        else:  # As its own `end_episodes` does for all envs.
-            heads = buffer.head[envs]
-            newest = buffer.offset(heads, -1)
-            buffer.storage["truncated"][newest] |= buffer.is_open(newest)
-            buffer.refresh(buffer.span(heads, -buffer.window, 0).flatten())
+        self.buffer.end_episodes(envs)
 
     def _store(self, order: Order, segments: list[Segment]) -> None:
         fields = joined([segment.transitions for segment in segments], axis=1)

@@ -110,7 +110,7 @@ def timings(request: dict[str, Any]) -> list[list[float]]:
             calls.append(refrl_call(work, data, compile=name == "refrl"))
         else:
             calls.append(cpprb_call(data) if name == "cpprb" else torchrl_call(work, data))
-    trials = []
+    trials: list[list[list[float]]] = []
     for threads in sorted({1, torch.get_num_threads()}, reverse=True):
         if trials and name.startswith("refrl"):  # Only a peer gets to pick its thread count.
             break

@@ -12,7 +12,7 @@ import hydra
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from refrl.agents.ppo import MINIBATCH_FIELDS
+from refrl.agents.ppo import MINIBATCH_FIELDS, PPO
 from refrl.runner.assembly import assemble
 from refrl.runner.cli import prepare_hydra
 from refrl.runner.config import checked
@@ -109,7 +109,7 @@ def _works(overrides: list[str], resources: ExitStack) -> dict[str, Callable[[],
         loop.collector.collect(0)
     agent, buffer = loop.agent, loop.buffer
     agent.progress = agent.progress._replace(step=config.steps)  # Past the warm-up.
-    if config.agent.name == "ppo":
+    if isinstance(agent, PPO):
         batch = next(buffer.minibatches(config.agent.batch_size, 1, MINIBATCH_FIELDS))
         return {"minibatch": partial(agent._learn, batch)}
     plan = {"plan": partial(loop.collector.collect, 0)} if config.agent.get("plan") else {}

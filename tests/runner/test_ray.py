@@ -17,7 +17,8 @@ from runs import ROOT, TINY, checkpoint, command_line, rows, summary, train
 
 from refrl.errors import InputError
 from refrl.runner.collector import CollectorLost
-from refrl.scripts import benchmark_ray
+from refrl.scripts.benchmark import samplers
+from refrl.scripts.benchmark.measuring import Options
 
 pytestmark = pytest.mark.slow
 PATIENCE = 600  # Seconds. Only a test that fails waits so long.
@@ -171,8 +172,10 @@ def test_an_address_where_no_cluster_listens_is_refused(tmp_path):
             train(tmp_path, *TINY["ppo"], "collector=ray", address)
 
 
-def test_the_benchmark_starts_one_ray_after_another(capsys):
-    benchmark_ray.main(["--workers", "1", "2", "--decisions", "20", "--rounds", "1"])
-    table = [line.split("|") for line in capsys.readouterr().out.splitlines() if "|" in line]
+def test_the_benchmark_starts_one_ray_after_another(monkeypatch):
+    monkeypatch.setattr(samplers, "WORKERS", (1, 2))
+    monkeypatch.setattr(samplers, "DECISIONS", 20)
+    lines = samplers.table(Options(windows=1)).splitlines()
+    table = [line.split("|") for line in lines if "|" in line]
     assert [cells[1].strip() for cells in table[2:]] == ["1", "2"]
     assert float(table[2][2]) < 200  # No sampler can beat an env's sleep of 5 ms.

@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
 
 import pytest
 from runs import TINY, command, command_line, compose, rows, summary
@@ -86,9 +87,10 @@ def test_auto_is_online_only_with_credentials_and_asks_no_server(tmp_path, monke
 
 def test_only_seeds_share_a_group():
     changes = [[], ["seed=2", "out=elsewhere"], ["agent.lr=0.1"], ["buffer=per"]]
+    changes += [["collector=ray", f"collector.max_lag={n}"] for n in (1, 2) if find_spec("ray")]
     groups = [group_name(checked(compose(*overrides))) for overrides in changes]
     assert groups[0] == groups[1]
-    assert len(set(groups)) == 3
+    assert len(set(groups)) == len(changes) - 1
 
 
 def test_with_no_account_a_run_is_offline_and_says_how_to_sync(tmp_path, server):

@@ -111,6 +111,16 @@ def test_runs_of_different_lengths_or_schedules_are_never_averaged(tmp_path):
     }
 
 
+def test_a_run_that_changed_on_the_way_is_pointed_out(tmp_path):
+    write(tmp_path / "a", 1, 1, summary={"choices": {"buffer_lost_at": []}})
+    write(tmp_path / "b", 2, 2, summary={"choices": {"buffer_lost_at": [50]}})
+    write(tmp_path / "c", 3, 3, summary={"choices": {"collector_changed_at": [50]}})
+    report = text(tmp_path)
+    assert "seed 1 lost" not in report
+    assert "seed 2 lost its buffer" in report
+    assert "seed 3 changed its collector" in report
+
+
 def test_different_intervals_are_interpolated_and_never_extrapolated(tmp_path):
     write(tmp_path / "a", 1, {25: 0, 50: 10, 75: 20, 100: 50}, eval__every=25)
     write(tmp_path / "b", 2, {40: 1, 80: 2, 100: 3}, eval__every=40)

@@ -18,6 +18,7 @@ template: |
     buffer  replay, per or lap for sac and td3; rollout for ppo; sequence, per or lap for tdmpc2
     env     a gymnasium id, a DeepMind Control task such as walker-walk, custom or multitask
     preset  gpu, for many envs and large batches
+    collector  ray, to step slow envs in collector.workers=8 other processes or machines
 
   For sweeps:
     launcher  joblib, slurm, submitit_local or ray; launcher.jobs=4 runs four at once

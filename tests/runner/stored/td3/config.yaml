@@ -9,6 +9,7 @@ compile: auto
 cuda_graphs: true
 precision: fp32
 threads: 1
+profile: false
 env:
   id: Pendulum-v1
   tasks: []
@@ -81,3 +82,11 @@ agent:
   image_shift: 4
 collector:
   name: local
+  workers: null
+  address: null
+  cpus_per_worker: null
+  min_trajectories: null
+  min_transitions: null
+  max_lag: null
+  timeout: null
+  ship: null

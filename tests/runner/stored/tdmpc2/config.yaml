@@ -9,6 +9,7 @@ compile: auto
 cuda_graphs: true
 precision: fp32
 threads: 1
+profile: false
 env:
   id: Pendulum-v1
   tasks: []
@@ -96,3 +97,11 @@ agent:
   plan_temperature: 0.5
 collector:
   name: local
+  workers: null
+  address: null
+  cpus_per_worker: null
+  min_trajectories: null
+  min_transitions: null
+  max_lag: null
+  timeout: null
+  ship: null

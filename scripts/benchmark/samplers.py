@@ -1,11 +1,8 @@
-"""Times how collection scales with Ray samplers. Run it on an otherwise idle machine."""
+"""Times how collection scales with Ray samplers."""
 
-import argparse
 import statistics
-import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from io import StringIO
 from typing import Any, NamedTuple
@@ -14,12 +11,17 @@ import gymnasium as gym
 import hydra
 import numpy as np
 
-from refrl.errors import RefrlError
 from refrl.runner.assembly import assemble
 from refrl.runner.cli import prepare_hydra
 from refrl.runner.config import checked
 from refrl.runner.folder import RunFolder
 from refrl.runner.launch import CONFIG_FOLDER
+from refrl.scripts.benchmark.measuring import Options, figure
+from refrl.scripts.tables import markdown_table
+
+WORKERS = (1, 2, 8)
+MILLISECONDS = 5
+DECISIONS = 1000  # Of each env in a round.
 
 
 class SlowEnv(gym.Env[Any, Any]):
@@ -50,7 +52,7 @@ class Round(NamedTuple):
 def measure(workers: int, milliseconds: float, decisions: int, rounds: int) -> Round:
     """The medians over rounds of a real PPO run, after one round that is not timed."""
     overrides = ["agent=ppo", "collector=ray", f"collector.workers={workers}", "env=custom"]
-    overrides += ["env.id=refrl.scripts.benchmark_ray:SlowEnv", "env.max_episode_steps=1000"]
+    overrides += ["env.id=refrl.scripts.benchmark.samplers:SlowEnv", "env.max_episode_steps=1000"]
     overrides += [f"+env.kwargs.milliseconds={milliseconds}", f"buffer.length={decisions}"]
     overrides += ["steps=1e9", "device=cpu", "threads=1", "compile=false", "wandb.mode=disabled"]
     overrides += ["collector.timeout=600"]
@@ -74,37 +76,27 @@ def measure(workers: int, milliseconds: float, decisions: int, rounds: int) -> R
     return Round(*map(statistics.median, zip(*timed[1:], strict=True)))
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4, 8], help="to compare")
-    parser.add_argument("--milliseconds", type=float, default=5, help="the sleep in each step")
-    parser.add_argument("--decisions", type=int, default=1000, help="of each env in a round")
-    parser.add_argument("--rounds", type=int, default=3, help="to time")
-    arguments = parser.parse_args(argv)
-    if min(*arguments.workers, arguments.decisions, arguments.rounds) < 1:
-        parser.error("--workers, --decisions and --rounds must be at least 1")
-    if not arguments.milliseconds >= 0:
-        parser.error("--milliseconds must be at least 0")
-
-    print(f"PPO on an env that sleeps {arguments.milliseconds:g} ms a step, one env a sampler\n")
-    print(
-        "| samplers | steps/s collecting | speed-up | ms storing | ms learning | steps/s in all |"
-    )
-    print("|---|---|---|---|---|---|")
-    first = None
-    for workers in arguments.workers:
-        try:
-            took = measure(workers, arguments.milliseconds, arguments.decisions, arguments.rounds)
-        except RefrlError as error:
-            sys.exit(f"Error: {error}")
-        first = first or took
-        print(
-            f"| {workers} | {1 / took.collecting:.0f} | {first.collecting / took.collecting:.2f} "
-            f"| {1000 * took.storing:.3f} | {1000 * took.learning:.3f} "
-            f"| {1 / (took.collecting + took.learning):.0f} |",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+def table(options: Options) -> str:
+    rounds = {
+        workers: measure(workers, MILLISECONDS, DECISIONS, options.windows) for workers in WORKERS
+    }
+    rows = [
+        [
+            workers,
+            figure(1 / took.collecting),
+            f"{rounds[1].collecting / took.collecting:.2f}×",
+            *(figure(1e3 * seconds) for seconds in (took.storing, took.learning)),
+            figure(1 / (took.collecting + took.learning)),
+        ]
+        for workers, took in rounds.items()
+    ]
+    header = [
+        "samplers",
+        "steps/s collecting",
+        "speed-up",
+        "ms storing",
+        "ms learning",
+        "steps/s in all",
+    ]
+    title = f"PPO on an env that sleeps {MILLISECONDS} ms a step, with one env a sampler"
+    return f"{title}\n\n{markdown_table(header, rows)}"

@@ -1,0 +1,60 @@
+"""`precision=bf16`: the wide layers multiply in bfloat16, and all else stays in float32.
+
+So values, log-probabilities, losses, weights and optimizers keep their full precision. A value
+near 1,000 would otherwise be rounded to a multiple of 4.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from refrl.agents.networks import EnsembleLinear
+from refrl.errors import InputError
+
+# A layer with fewer inputs or outputs costs little, and reads observations or gives results.
+LEAST_WIDTH = 32
+
+
+def set_precision(agent: nn.Module, precision: str, device: torch.device) -> None:
+    if precision == "fp32":
+        return
+    if lack := missing_bf16(device):
+        raise InputError(
+            f"precision=bf16 needs {lack}. Here it would be emulated, which is far slower than "
+            "float32. Use precision=fp32."
+        )
+    layers = [layer for layer in agent.modules() if _is_wide(layer)]
+    if not layers:
+        raise InputError(
+            f"precision=bf16 applies to layers of at least {LEAST_WIDTH} inputs and outputs, and "
+            "this agent has none. Use precision=fp32."
+        )
+    for layer in layers:
+        layer.forward = _in_bf16(layer.forward, device.type)
+
+
+def missing_bf16(device: torch.device) -> str | None:
+    if device.type == "cuda":
+        has = torch.cuda.is_bf16_supported(including_emulation=False)
+        return None if has else "a GPU of compute capability 8.0 or more"
+    features = torch.cpu.get_capabilities()
+    has = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return None if has else "a CPU with AVX512-BF16, AMX or Arm's BF16"
+
+
+def _is_wide(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.Conv2d):
+        return min(layer.in_channels, layer.out_channels) >= LEAST_WIDTH
+    is_linear = isinstance(layer, nn.Linear | EnsembleLinear)
+    return is_linear and min(layer.get_parameter("weight").shape[-2:]) >= LEAST_WIDTH
+
+
+def _in_bf16(forward: Callable[..., Tensor], device: str) -> Callable[..., Tensor]:
+    def lowered(*inputs: Any) -> Tensor:
+        # A cached copy of the weights would outlive their update in a CUDA graph.
+        with torch.autocast(device, torch.bfloat16, cache_enabled=False):
+            return forward(*inputs).float()
+
+    return lowered
