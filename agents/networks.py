@@ -10,13 +10,28 @@ from torch import Tensor, nn
 
 from refrl.errors import InputError
 
+
+def mish(x: Tensor) -> Tensor:
+    """x tanh(log(1 + eˣ)). The form with one exponential is three times as fast once compiled."""
+    if not torch.compiler.is_compiling():
+        return nn.functional.mish(x)
+    exponential = x.clamp(max=15).exp()  # From there on, the factor rounds to 1.
+    n = exponential * (exponential + 2)
+    return x * (n / (n + 2))
+
+
+class Mish(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return mish(x)
+
+
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
     "elu": nn.ELU,
     "gelu": nn.GELU,
     "silu": nn.SiLU,
-    "mish": nn.Mish,
+    "mish": Mish,
     "leaky_relu": nn.LeakyReLU,
 }
 Network = TypeVar("Network", bound=nn.Module)

@@ -229,10 +229,13 @@ class Buffer(ABC):
                 found = list(value) if isinstance(value, dict) else "none"
                 raise InputError(f"{name} must have the keys {list(stored)}. It has {found}.")
             return {key: self._fitted(key, value[key], stored[key], batch) for key in stored}
+        usual = (
+            isinstance(value, Tensor) and value.dtype is stored.dtype and not value.requires_grad
+        )
+        if usual and value.shape == (*batch, *stored.shape) and value.device == self.device:
+            return value
         value = _as_tensor(value)
         _check_shape(name, value, batch, stored.shape)
-        if value.dtype == stored.dtype and value.device == self.device:
-            return value
         is_flag = name in ("terminated", "truncated")
         if not is_flag and torch.promote_types(value.dtype, stored.dtype) != stored.dtype:
             raise InputError(

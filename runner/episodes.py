@@ -1,5 +1,6 @@
 """Adds the steps of parallel envs up into episodes, on the host."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,14 +60,20 @@ class EpisodeTracker:
                 f"{steps[time]}. Make the env return finite values."
             )
 
-        episodes = []
-        for time, ends in enumerate(terminated | truncated):
-            self.running[:, 0] += reward[time]
-            self.running[:, 1] += self.action_repeat
-            for column, values in enumerate(info, 2):
-                np.copyto(self.running[:, column], values[time], where=~np.isnan(values[time]))
-            episodes += [(env, self.close(env)) for env in ends.nonzero()[0].tolist()]
+        episodes, start, ends = [], 0, terminated | truncated
+        for stop in sorted({*(1 + ends.any(1).nonzero()[0]).tolist(), len(ends)}):
+            self._add(reward[start:stop], [values[start:stop] for values in info])
+            episodes += [(env, self.close(env)) for env in ends[stop - 1].nonzero()[0].tolist()]
+            start = stop
         return episodes
+
+    def _add(self, reward: np.ndarray, info: list[np.ndarray]) -> None:
+        """[time, env] steps. They are summed in turn, so no return depends on when it is read."""
+        self.running[:, 0] = np.add.accumulate(np.vstack([self.running[:, 0], reward]))[-1]
+        self.running[:, 1] += self.action_repeat * len(reward)
+        for column, values in enumerate(info, 2):
+            for row in values:
+                np.copyto(self.running[:, column], row, where=~np.isnan(row))
 
     def close(self, env: int) -> Episode:
         """End an env's episode where it stands."""
@@ -84,7 +91,7 @@ class EpisodeTracker:
 
 def episode_metrics(episode: Episode, prefix: str, task: str | None) -> dict[str, float]:
     """The episode's values by metric name, without the info keys that it never reported."""
-    for key in (key for key, value in episode.items() if np.isnan(value)):
+    for key in (key for key, value in episode.items() if math.isnan(value)):
         warn(
             f"An episode ended with no {key!r} in its info (log.info_keys). "
             f"{prefix}/{key} averages only the episodes that have it."
@@ -94,5 +101,5 @@ def episode_metrics(episode: Episode, prefix: str, task: str | None) -> dict[str
         f"{prefix}/{key}{suffix}": value
         for key, value in episode.items()
         for suffix in suffixes
-        if not np.isnan(value)
+        if not math.isnan(value)
     }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from refrl.agents.distributions import HALF_LOG_TWO_PI
 from refrl.agents.encoder import Encoder
-from refrl.agents.networks import EnsembleLayerNorm, EnsembleLinear
+from refrl.agents.networks import EnsembleLayerNorm, EnsembleLinear, Mish, mish
 from refrl.agents.tdmpc2 import two_hot
 from refrl.nested import Nest
 
@@ -152,7 +152,7 @@ class Critics(nn.Module):
             if depth == 0 and keep is not None:
                 x = x * keep
             x = nn.functional.layer_norm(x, x.shape[-1:])
-            x = nn.functional.mish(torch.addcmul(of(norm.bias), x, of(norm.weight)))
+            x = mish(torch.addcmul(of(norm.bias), x, of(norm.weight)))
         return self.linears[-1](x, members).unflatten(1, batch_shape)
 
 
@@ -161,7 +161,7 @@ def _mlp(
 ) -> nn.Sequential:
     network = nn.Sequential()
     for width in hidden:
-        network.extend([_initialize(nn.Linear(inputs, width)), nn.LayerNorm(width), nn.Mish()])
+        network.extend([_initialize(nn.Linear(inputs, width)), nn.LayerNorm(width), Mish()])
         inputs = width
     return network.append(_initialize(nn.Linear(inputs, outputs), zero_output))
 

@@ -7,6 +7,7 @@ from agent_parts import CONTINUOUS, PICTURE, VECTOR, assert_identical, random_ob
 from gymnasium import spaces
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from refrl.agents import networks
 from refrl.agents.distributions import ActionHead, squashed_gaussian, tanh_log_det
 from refrl.agents.encoder import Encoder, random_shift
 from refrl.agents.networks import ACTIVATIONS, Architecture
@@ -105,3 +106,13 @@ def test_the_reward_scaler_carries_a_return_into_the_next_rollout_unless_its_epi
     returns = [[1, 1.5, 1.75, 1], [2, 3, 2, 3]]
     np.testing.assert_allclose(scaled, (rewards.numpy() / np.std(returns)).clip(max=3), rtol=1e-6)
     assert scaler(torch.tensor([[-1e6, 0]]), torch.zeros(1, 2, dtype=torch.bool)).min() == -3
+
+
+def test_the_compiled_form_of_mish_has_its_values_and_slopes(monkeypatch):
+    x = torch.cat([torch.linspace(-30, 30, 601), torch.tensor([-1e6, 1e6])]).requires_grad_()
+    expected = torch.nn.functional.mish(x.double())
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    values = networks.mish(x)
+    torch.testing.assert_close(values, expected.float(), rtol=1e-6, atol=1e-9)
+    slopes = [torch.autograd.grad(y.sum(), x)[0] for y in (values, expected)]
+    torch.testing.assert_close(*slopes, rtol=0, atol=1e-5)

@@ -1,11 +1,14 @@
 """The rules that let a collect-and-update cycle be compiled and captured, checked with no GPU."""
 
+import os
+import subprocess
 from types import SimpleNamespace
 
 import fake_cuda
 import pytest
 import torch
 from agent_parts import MODEL_FREE_PAIRS, PAIRS, SOME_PAIRS, Cycle
+from runs import TINY, assert_same_run, command_line
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from refrl.buffers import ReplayBuffer
@@ -65,6 +68,30 @@ def test_generated_code_equals_eager_code(kind, buffer):
     if missing := missing_compiler(CPU):
         pytest.skip(f"needs {missing}")
     assert_compiled_equals_eager(kind, buffer, "inductor")
+
+
+@pytest.mark.slow
+def test_compiled_code_is_reused_by_other_seeds_and_continues_bit_for_bit(tmp_path):
+    if missing := missing_compiler(CPU):
+        pytest.skip(f"needs {missing}")
+    cache = tmp_path / "cache"
+    overrides = [*TINY["sac"], "buffer=per", "compile=true", "env.wrappers=[run_envs:Signaller]"]
+
+    def libraries_after(*more, signal=""):
+        variables = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(cache), "SIGNAL_AT": signal}
+        subprocess.run(
+            command_line(*more, *overrides), cwd=tmp_path, env=variables, check=not signal
+        )
+        return set(cache.rglob("*.so"))
+
+    built = libraries_after("out=straight")
+    assert built
+    assert libraries_after("out=sweep", "-m", "seed=1,2", signal="SIGTERM 130") == built
+    assert libraries_after("out=sweep", "-m", "seed=1,2") == built
+    jobs = [job.parent for job in tmp_path.glob("sweep/*/config.yaml")]
+    (same,) = (job for job in jobs if "\nseed: 1\n" in (job / "config.yaml").read_text())
+    assert len(jobs) == 2
+    assert_same_run(tmp_path / "straight", same)
 
 
 @pytest.mark.parametrize(("kind", "buffer"), PAIRS)
