@@ -107,7 +107,18 @@ def _resume(loop: Loop, saved: dict[str, Any]) -> None:
             f"steps={loop.steps}. Give more steps, or another out."
         )
     loop.load_state_dict(saved)
+    if loop.finished and "buffer" not in saved and loop.config.buffer.get("save"):
+        raise InputError(
+            "buffer.save has nothing to write: the run is finished, and checkpoint.buffer=false "
+            "left its buffer out. Leave buffer.save out."
+        )
     say(f"Continuing from step {loop.step:,}")
+    for key in ("threads", "device"):
+        if (before := saved["choices"][key]) != (now := loop.record.choices[key]):
+            warn(
+                f"The run goes on with {key}={now}, after {before}. That rounds differently, so it "
+                "will not equal an unbroken run bit for bit."
+            )
     lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
     if "buffer" not in saved:
         lost.append(loop.step)

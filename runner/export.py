@@ -103,7 +103,7 @@ def _as_onnx(
 
     converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, verbose=False)
     assert converted is not None
-    converted.rename_axes({str(converted.model.graph.inputs[0].shape[0]): "batch"})  # type: ignore[index]
+    converted.rename_axes({str(converted.model.graph.inputs[0].shape[0]): "batch"})  # type: ignore[index, unused-ignore]
     model = converted.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # They name folders of this machine.

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
 from refrl.runner.config import experiment, plain
+from refrl.runner.distributed.settings import algorithm_changes
 
 # Of config.yaml, summary.json and each row of metrics.jsonl.
 FORMAT_VERSION = 1
@@ -70,6 +71,13 @@ class RunFolder:
         """The summary, if the run has already gone as far as the config asks."""
         summary = self.stored_summary()
         done = summary.get("status") == "finished" and summary["step"] >= self.config.steps
+        if done and self._config.exists():
+            stored = plain(OmegaConf.load(self._config).collector)
+            if changes := algorithm_changes(stored, self.config):
+                raise InputError(
+                    f"{self.path} is finished, so it cannot change {' and '.join(changes)}. "
+                    "Give another out."
+                )
         return summary if done and (self.experience is None or self.experience.exists()) else None
 
     def start(self, metrics_bytes: int) -> None:

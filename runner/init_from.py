@@ -25,6 +25,11 @@ def start_from(config: DictConfig, agent: Agent) -> None:
         if (value := saved["config"]["agent"].get(key)) != config.agent.get(key):
             fix = f"agent={value}" if key == "name" else f"agent.{key}={value}"
             raise InputError(f"init_from={path} was trained with {fix}. Use the same.")
+    tasks = saved["config"]["env"]["tasks"]
+    if tasks != list(config.env.tasks):  # What is learned of a task is kept by its position.
+        raise InputError(
+            f"init_from={path} was trained with env.tasks=[{','.join(tasks)}]. Use the same."
+        )
 
     theirs, ours = (
         {name: tuple(value.shape) for name, value in state.items() if isinstance(value, Tensor)}

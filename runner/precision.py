@@ -1,7 +1,7 @@
 """`precision=bf16`: the wide layers multiply in bfloat16, and all else stays in float32.
 
-So values, log-probabilities, losses, weights and optimizers keep their full precision. A value
-near 1,000 would otherwise be rounded to a multiple of 4.
+So weights, optimizers, losses and the narrow layers that give values and actions keep their
+precision. A value near 1,000 would otherwise be rounded to a multiple of 4.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from refrl.agents.networks import EnsembleLinear
 from refrl.errors import InputError
 
-# A layer with fewer inputs or outputs costs little, and reads observations or gives results.
+# A layer with fewer inputs or outputs costs little.
 LEAST_WIDTH = 32
 
 

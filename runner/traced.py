@@ -26,15 +26,16 @@ class Traced:
     def __init__(self, method: Callable[..., Any], generate: bool = True) -> None:
         self.function = method
         self._generate = generate  # Without it the trace itself is run, which needs no compiler.
-        # The Python values that the traces have baked in, by their object and name.
+        # The Python values that the traces have baked in, by their object and name, with the
+        # dict that holds each.
         self._baked: dict[tuple[Any, str], Any] = {}
         self._variants: dict[Any, _Variant] = {}
 
     def __call__(self, *args: Any) -> Any:
         tensors: list[Tensor] = []
         form = _split(args, tensors)
-        for (owner, name), value in self._baked.items():
-            if vars(owner)[name] is not value and not _equal(vars(owner)[name], value):
+        for (owner, name), (store, value) in self._baked.items():
+            if store[name] is not value and not _equal(store[name], value):
                 raise RefrlError(
                     f"{self.function.__qualname__} was compiled with {type(owner).__name__}.{name} "
                     "as a constant, and it has changed. Pass it as an argument in a tensor, keep "
@@ -73,11 +74,11 @@ def _recording_reads(method: Any, reads: dict[tuple[Any, str], Any]) -> Iterator
     """Notes the numbers, flags and tensors that `method` reads from its object and submodules."""
 
     def read(owner: Any, name: str) -> Any:
-        value = object.__getattribute__(owner, name)
-        stored = name in object.__getattribute__(owner, "__dict__")
-        if stored and isinstance(value, int | float | str | tuple | Tensor | None):
-            reads[owner, name] = value
-        return value
+        own = object.__getattribute__(owner, "__dict__")
+        for store in (own, own.get("_parameters", {}), own.get("_buffers", {})):
+            if name in store and isinstance(store[name], int | float | str | tuple | Tensor | None):
+                reads[owner, name] = store, store[name]
+        return object.__getattribute__(owner, name)
 
     root = method.__self__
     classes = {x: type(x) for x in (root.modules() if isinstance(root, nn.Module) else [root])}

@@ -73,7 +73,10 @@ class Team:
         except SamplerDied as death:
             self._replace(worker, step, death)
             return None
-        self._deaths_in_a_row[worker] = 0
+        # Where only whole episodes count, an env that always dies before an end must stop the run.
+        ended = (segment.transitions["terminated"] | segment.transitions["truncated"]).any()
+        if ended or not whole_episodes(self.config):
+            self._deaths_in_a_row[worker] = 0
         return segment
 
     def _replace(self, worker: int, step: int, death: SamplerDied) -> None:

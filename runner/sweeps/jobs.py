@@ -116,6 +116,12 @@ def key_of(override: str) -> str:
 def _stored_outcome(config: DictConfig, retry_diverged: bool) -> Outcome:
     with RunFolder(config) as folder:  # This refuses a folder that holds another experiment.
         summary = folder.stored_summary()
+        ended = summary.get("choices", {}).get("schedule_steps", config.steps)
+        if config.agent.get("anneal_lr") and ended < config.steps:
+            raise InputError(
+                f"This job's learning rate falls to 0 at step {ended}, so its score would not "
+                f"compare with a new job's of steps={config.steps}. Give another out."
+            )
         if folder.finished_summary():
             if (steps := folder.stored_steps()) > config.steps:
                 raise InputError(

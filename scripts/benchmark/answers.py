@@ -21,5 +21,5 @@ def table(options: Options) -> str:
 def _seconds(command: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         arguments = ("-m", "refrl.train", *command.split())
-        launched = run_python(*arguments, cwd=folder, fails=command != "--help").launched
+        launched = run_python(*arguments, cwd=folder, status=int(command != "--help")).launched
         return time.time() - launched

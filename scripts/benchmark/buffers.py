@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from typing import Any
 
+from refrl.errors import RefrlError
 from refrl.scripts.benchmark.measuring import Options, figure, run_python, spread
 from refrl.scripts.tables import markdown_table
 
@@ -21,13 +22,20 @@ TITLE = (
 
 
 def table(options: Options) -> str:
-    rows = []
+    rows, notes = [], []
     for work, contenders in WORK.items():
         ours = None
         for name, peer in contenders.items():
             if (peer and peer not in options.peers) or (name == "refrl" and not options.compile):
                 continue
-            small, large = _ask(work=work, contender=name, rows=ROWS, **options._asdict())
+            try:
+                small, large = _ask(work=work, contender=name, rows=ROWS, **options._asdict())
+            except RefrlError as error:
+                if not peer:
+                    raise
+                # TorchRL's compiled trees, for one, load only beside the torch they were built for.
+                notes.append(f"{name} cannot run the {work} work: {str(error).splitlines()[-1]}")
+                continue
             median = statistics.median(large)
             ours = ours or median
             ratios = f"{median / ours:.2f}×", f"{median / statistics.median(small):.2f}×"
@@ -35,7 +43,8 @@ def table(options: Options) -> str:
     header = ["work", "buffer", "ms", "range", "refrl is", "against a tenth of the rows"]
     memory = _ask(work="memory", rows=ROWS, **options._asdict())
     sizes = ", ".join(f"{name} {figure(size / 1e6)} MB" for name, size in memory.items())
-    return f"{TITLE}\n\n{markdown_table(header, rows)}\n\nUniform replay takes: {sizes}."
+    notes.append(f"Uniform replay takes: {sizes}.")
+    return "\n\n".join([TITLE, markdown_table(header, rows), *notes])
 
 
 def _ask(**request: object) -> Any:

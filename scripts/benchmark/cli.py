@@ -39,7 +39,9 @@ def main() -> None:
     )
     try:
         with tempfile.TemporaryDirectory() as cache:
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # So the first compile is a cold one.
+            # Both compilers start cold, and have their caches from the second round on.
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+            os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
             _print_tables(arguments.only, options)
     except RefrlError as error:
         sys.exit(f"Error: {error}")

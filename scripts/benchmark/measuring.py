@@ -1,6 +1,7 @@
 """What the sections share: the options, clocks, child processes and the form of a figure."""
 
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -30,8 +31,10 @@ class Finished(NamedTuple):
     peak_bytes: int  # Resident in the host's memory.
 
 
-def run_python(*arguments: str, cwd: str | Path, fails: bool = False) -> Finished:
-    """Run a fresh interpreter that can import refrl, and wait for it."""
+def run_python(
+    *arguments: str, cwd: str | Path, status: int = 0, until: Callable[[], bool] | None = None
+) -> Finished:
+    """Run a fresh interpreter that can import refrl. It gets SIGTERM once `until` is true."""
     environment = dict(os.environ)
     if (SOURCE / "pyproject.toml").exists():  # A checkout, which may not be installed.
         paths = [str(SOURCE), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -41,13 +44,17 @@ def run_python(*arguments: str, cwd: str | Path, fails: bool = False) -> Finishe
         with subprocess.Popen(
             [sys.executable, *arguments], cwd=cwd, env=environment, stdout=output, stderr=errors
         ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
+            while not (ended := os.wait4(process.pid, os.WNOHANG if until else 0))[0]:
+                time.sleep(0.25)
+                if until and until():
+                    os.kill(process.pid, signal.SIGTERM)
+                    until = None
         output.seek(0)
         errors.seek(0)
-        if bool(status) != fails:
+        if os.waitstatus_to_exitcode(ended[1]) != status:
             raise RefrlError(f"{' '.join(arguments[:3])} did not go as expected:\n{errors.read()}")
         unit = 1 if sys.platform == "darwin" else 1024
-        return Finished(output.read(), launched, usage.ru_maxrss * unit)
+        return Finished(output.read(), launched, ended[2].ru_maxrss * unit)
 
 
 def seconds_per_call(function: Callable[[], object], device: str, seconds: float) -> float:

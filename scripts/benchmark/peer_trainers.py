@@ -83,7 +83,7 @@ def main() -> None:
     if peer == "sbx" and config["device"] != "cpu":
         import_module("jax").devices("gpu")  # Raises, where JAX would quietly use the CPU.
     clock = [time.time()]
-    for _ in range(config["steps"] // config["log"]["every"]):
+    for _ in range(request["stretches"]):
         model.learn(config["log"]["every"], reset_num_timesteps=False)
         clock.append(time.time())
     print(json.dumps(clock))

@@ -1,11 +1,13 @@
 """Times whole training runs, each in a process of its own.
 
 refrl is timed through `train.py`, with its logging and an offline wandb run. The peers are given
-the settings that this run resolved, and log nothing. Nobody evaluates while being timed.
+the settings that this run resolved, and log nothing. Nobody evaluates or saves while being
+timed. Runs are set up to be long and are then stopped, so that every ring has its full size.
 """
 
 import json
 import os
+import signal
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -39,11 +41,13 @@ WORK = {
     "td3": Work("TD3, HalfCheetah-v5, the same", 500, 2, "agent=td3 env=HalfCheetah-v5", 750),
     "ppo": Work("PPO, HalfCheetah-v5, one env", 4096, 1, "agent=ppo env=HalfCheetah-v5"),
     "ppo-wide": Work(
-        "PPO, CartPole-v1, 1,024 envs, 32 steps, 4 epochs, batch 4,096",
-        4 * 32 * 1024,
+        "PPO, CartPole-v1, 1,024 envs, 32 steps, 4 epochs, batch 4,096. refrl picks its `torch` "
+        "back end, and the peers step gymnasium's envs one by one",
+        2 * 32 * 1024,
         1,
         "agent=ppo env=CartPole-v1 env.num_envs=1024 buffer.length=32 agent.epochs=4 "
         "agent.batch_size=4096",
+        variants=("env.backend=gymnasium",),
     ),
 }
 
@@ -97,12 +101,22 @@ def measure(work: Work, options: Options) -> dict[str, list[Timing]]:
 
 
 def time_refrl(work: Work, options: Options, *overrides: str) -> Timing:
+    stretches = work.untimed + options.windows
     with tempfile.TemporaryDirectory() as folder:
-        finished = run_python(*_train_arguments(work, options), *overrides, "out=.", cwd=folder)
-        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
+
+        def lines() -> list[str]:
+            file = Path(folder, "metrics.jsonl")
+            return file.read_text().splitlines() if file.exists() else []
+
+        finished = run_python(
+            *(*_train_arguments(work, options), *overrides, "out=."),
+            cwd=folder,
+            status=128 + signal.SIGTERM,
+            until=lambda: len(lines()) >= stretches,
+        )
+        clock = [0, *(json.loads(line)["time/seconds"] for line in lines()[:stretches])]
         summary = json.loads((file := Path(folder, "summary.json")).read_text())
         start = file.stat().st_mtime - summary["seconds"]
-    clock = [0, *(json.loads(line)["time/seconds"] for line in lines)]
     rates, compiling = read_clock(work, clock)
     threads = summary["choices"]["threads"]
     return Timing(threads, rates, start - finished.launched, compiling, finished.peak_bytes)
@@ -112,6 +126,7 @@ def time_peer(work: Work, options: Options, peer: str, threads: int) -> Timing:
     with tempfile.TemporaryDirectory() as folder:
         printed = run_python(*_train_arguments(work, options), "--cfg=job", "--resolve", cwd=folder)
         request = {"peer": peer, "config": yaml.safe_load(printed.output), "threads": threads}
+        request["stretches"] = work.untimed + options.windows
         finished = run_python("-m", f"{__package__}.peer_trainers", json.dumps(request), cwd=folder)
     clock = json.loads(finished.output.splitlines()[-1])
     rates, compiling = read_clock(work, clock)
@@ -126,13 +141,11 @@ def read_clock(work: Work, clock: list[float]) -> tuple[list[float], float]:
 
 
 def _train_arguments(work: Work, options: Options) -> list[str]:
-    steps = work.window * (work.untimed + options.windows)
     return [
         *("-m", "refrl.train", *work.overrides.split(), "tuned=none", f"device={options.device}"),
         *([f"agent.warmup_steps={work.warmup_steps}"] if work.warmup_steps else []),
-        *(f"steps={steps}", f"log.every={work.window}", "wandb.mode=offline"),
-        *(f"eval.every={steps}", "eval.episodes=1", f"checkpoint.every={steps}"),
-        f"compile={options.compile}",
+        *("steps=1e9", f"log.every={work.window}", "wandb.mode=offline"),
+        *("eval.every=1e9", "checkpoint.every=1e9", f"compile={options.compile}"),
     ]
 
 

@@ -160,6 +160,20 @@ def test_a_buffer_that_was_left_out_is_refilled_before_learning(tmp_path, capsys
     assert [by_step[step] for step in (200, 220, 240, 250, 270, 300)] == updates
 
 
+def test_asking_for_a_buffer_that_is_gone_leaves_the_run_finished(tmp_path):
+    overrides = [*TINY["td3"], "steps=20", "checkpoint.buffer=false"]
+    train(tmp_path, *overrides)
+    with pytest.raises(InputError, match="nothing to write"):
+        train(tmp_path, *overrides, f"buffer.save={tmp_path}/experience.pt")
+    assert summary(tmp_path)["status"] == "finished"
+
+
+def test_another_thread_count_is_pointed_out(tmp_path, capsys):
+    train(tmp_path, *TINY["td3"], "steps=10", "threads=2")
+    train(tmp_path, *TINY["td3"], "steps=20")
+    assert "threads=1, after 2" in capsys.readouterr().err
+
+
 def test_saved_experience_is_loaded_again_if_the_buffer_was_left_out(tmp_path):
     file = tmp_path / "experience.pt"
     train(tmp_path / "first", *TINY["td3"], "steps=50", f"buffer.save={file}")

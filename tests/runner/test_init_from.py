@@ -62,3 +62,15 @@ def test_weights_that_do_not_fit_are_an_error_never_a_fresh_start(
     with pytest.raises(InputError, match=message):
         train(tmp_path / "new", *TINY["ppo"], *overrides, f"init_from={tmp_path / source}")
     assert not (tmp_path / "new").exists()
+
+
+def test_tasks_never_get_each_others_embeddings(tmp_path):
+    both = [*TINY["tdmpc2"], "env=multitask", "steps=4"]
+    train(tmp_path / "old", *both, "env.tasks=[Pendulum-v1,Hopper-v5]")
+    with pytest.raises(InputError, match=r"env.tasks=\[Pendulum-v1,Hopper-v5\]"):
+        train(
+            tmp_path / "new",
+            *both,
+            "env.tasks=[Hopper-v5,Pendulum-v1]",
+            f"init_from={tmp_path}/old",
+        )

@@ -197,6 +197,19 @@ def test_a_dead_samplers_episode_is_cut_in_a_round_of_episodes(tmp_path, rollout
     assert (summary(tmp_path)["step"], column(tmp_path, "train/length")) == (620, [210])
 
 
+def test_a_sampler_that_dies_in_every_long_episode_ends_the_run(tmp_path, actors):
+    actors.deaths = {(0, job) for job in range(2, 20, 2)}
+    env = [*TAGGED, "+env.kwargs.lengths=[210]", "env.max_episode_steps=300", "steps=1"]
+    with pytest.raises(CollectorLost, match="Sampler 0 died 3 times in a row"):
+        train(tmp_path, *PPO_RAY, *env, "collector.min_trajectories=2")
+
+
+def test_a_finished_run_is_not_passed_off_as_one_with_other_rounds(tmp_path, actors):
+    train(tmp_path, *PPO_RAY, "steps=20", "collector.min_trajectories=2")
+    with pytest.raises(InputError, match="min_trajectories from 2 to 50"):
+        train(tmp_path, *PPO_RAY, "steps=20", "collector.min_trajectories=50")
+
+
 def test_a_sampler_that_keeps_dying_ends_the_run_with_a_checkpoint(tmp_path, actors):
     actors.deaths = {(0, 2), (0, 3), (0, 4)}
     with pytest.raises(CollectorLost, match=r"Sampler 0 died 3 times in a row.* it was killed"):

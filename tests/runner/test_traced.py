@@ -47,7 +47,12 @@ def test_it_follows_its_arguments_and_the_state(generate):
 
 
 @pytest.mark.parametrize(
-    ("path", "name", "value"), [("inner", "negative_slope", 0.1), ("", "shift", torch.tensor(5.0))]
+    ("path", "name", "value"),
+    [
+        ("inner", "negative_slope", 0.1),
+        ("", "shift", torch.tensor(5.0)),
+        ("", "weight", nn.Parameter(torch.tensor(5.0))),
+    ],
 )
 def test_a_changed_constant_is_an_error_never_a_stale_result(path, name, value):
     scaler = Scaler()
