@@ -304,8 +304,8 @@ class TestSearch:
 
 def test_a_job_whose_learning_has_ended_is_not_compared_with_longer_ones(sweep):
     common = " ".join([*TINY["ppo"], "out=s"]).replace("steps=200 ", "")
-    assert not sweep(f"{common} seed=1 steps=20", task=train).exit
-    result = sweep(f"{common} seed=1,2 steps=40", task=train)
+    assert not sweep(f"-m {common} seed=1 steps=20", task=train).exit
+    result = sweep(f"-m {common} seed=1,2 steps=40", task=train)
     assert [cells[0] for job, cells in result.table.items() if "seed=" in job] == [
         "failed",
         "finished",
