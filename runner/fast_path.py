@@ -65,7 +65,7 @@ def decide_compile(setting: bool | str, device: torch.device, updates: int) -> t
         return False, f"{updates:,} updates would not repay compiling"
     if missing:
         return False, f"compiling needs {missing}"
-    return True, "the first update takes up to a minute"
+    return True, "with no cache, the first update takes a minute or more"
 
 
 def missing_compiler(device: torch.device) -> str | None:

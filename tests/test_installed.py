@@ -29,9 +29,11 @@ def run(*command, cwd):
 def source(tmp_path_factory):
     """The source as a new git repository, so that building leaves the checkout clean."""
     copy = tmp_path_factory.mktemp("source") / "project"
-    skipped = shutil.ignore_patterns(
-        ".*", "__pycache__", "outputs", "sweeps", "build", "*.egg-info"
-    )
+
+    def skipped(folder, names):
+        products = ["outputs", "sweeps", "runs", "build"] if folder == str(ROOT) else []
+        return shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", *products)(folder, names)
+
     shutil.copytree(ROOT, copy, ignore=skipped)
     run("git", "init", "-q", cwd=copy)
     run("git", "add", "-A", cwd=copy)
