@@ -1,21 +1,14 @@
 """Times how collection scales with Ray samplers."""
 
 import statistics
-import tempfile
 import time
-from contextlib import ExitStack, redirect_stdout
-from io import StringIO
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import hydra
 import numpy as np
 
-from refrl.runner.assembly import assemble
-from refrl.runner.cli import prepare_hydra
-from refrl.runner.config import checked
-from refrl.runner.folder import RunFolder
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.scripts.benchmark.loops import build_loop
 from refrl.scripts.benchmark.measuring import Options, figure
 from refrl.scripts.tables import markdown_table
 
@@ -56,14 +49,8 @@ def measure(workers: int, milliseconds: float, decisions: int, rounds: int) -> R
     overrides += [f"+env.kwargs.milliseconds={milliseconds}", f"buffer.length={decisions}"]
     overrides += ["steps=1e9", "device=cpu", "threads=1", "compile=false", "wandb.mode=disabled"]
     overrides += ["collector.timeout=600"]
-    prepare_hydra(overrides)
-    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        composed = hydra.compose("config", overrides)
     with ExitStack() as resources:
-        composed.out = resources.enter_context(tempfile.TemporaryDirectory())
-        config = checked(composed)
-        with redirect_stdout(StringIO()):
-            loop = assemble(config, RunFolder(config), resources)
+        loop = build_loop(overrides, resources)
         step, timed = 0, []
         for _ in range(1 + rounds):
             start = time.perf_counter()

@@ -1,23 +1,16 @@
 """Times each agent's update, and TD-MPC2's planning, beside the machine's matrix-multiply limit."""
 
 import statistics
-import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from functools import partial
-from io import StringIO
 from typing import NamedTuple
 
-import hydra
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from refrl.agents.ppo import MINIBATCH_FIELDS, PPO
-from refrl.runner.assembly import assemble
-from refrl.runner.cli import prepare_hydra
-from refrl.runner.config import checked
-from refrl.runner.folder import RunFolder
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.scripts.benchmark.loops import build_loop
 from refrl.scripts.benchmark.measuring import Options, figure, seconds_per_call, spread
 from refrl.scripts.tables import markdown_table
 
@@ -98,13 +91,8 @@ def _flop(work: Callable[[], object]) -> float:
 def _works(overrides: list[str], resources: ExitStack) -> dict[str, Callable[[], object]]:
     """Pieces of a real run: an update with its sampling, and a plan with its env step."""
     overrides = [f"env={ENV}", "tuned=none", "wandb.mode=disabled", *overrides]
-    prepare_hydra(overrides)
-    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        composed = hydra.compose("config", overrides)
-    composed.out = resources.enter_context(tempfile.TemporaryDirectory())
-    config = checked(composed)
-    with redirect_stdout(StringIO()):
-        loop = assemble(config, RunFolder(config), resources)
+    loop = build_loop(overrides, resources)
+    config = loop.config
     for _ in range(RANDOM_STEPS):
         loop.collector.collect(0)
     agent, buffer = loop.agent, loop.buffer
