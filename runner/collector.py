@@ -43,6 +43,46 @@ class Collector:
         pass
 
 
+class Group:
+    """Envs that step together, and where the agent stands in each of them."""
+
+    def __init__(self, env: TensorEnv, agent: Agent) -> None:
+        self.env = env
+        self.agent = agent
+
+    def restart(self, seed: int, counters: Sequence[int] = ()) -> None:
+        self.random = RandomStream(derive_seed(seed, "exploration", *counters))
+        self.obs = self.env.reset(derive_seed(seed, "env", *counters))
+        self.agent_state = self.agent.initial_state(self.env.num_envs)
+
+    def step(self) -> tuple[dict[str, Nest], Step]:
+        """One decision's transition and outcome."""
+        obs = self.obs
+        decision = self.agent.act(obs, self.agent_state, "train", self.random)
+        outcome = self.env.step(decision.action)
+        self.obs, self.agent_state = outcome.obs, next_state(self.agent, decision, outcome)
+        return transition(obs, decision, outcome), outcome
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "env": self.env.state_dict(),
+            "obs": self.obs,
+            "agent_state": self.agent_state,
+            "random": self.random.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """False if the envs cannot be restored, and so need new episodes."""
+        self.random.load_state_dict(state["random"])
+        if "env" not in state or not self.env.load_state_dict(state["env"]):
+            return False
+        self.obs, self.agent_state = (
+            map_leaves(lambda x: x.to(self.env.device, copy=True), state[name])
+            for name in ("obs", "agent_state")
+        )
+        return True
+
+
 class LocalCollector(Collector):
     """Steps envs that belong to this process, by one decision a call."""
 
@@ -57,26 +97,22 @@ class LocalCollector(Collector):
         info_keys: Sequence[str],
     ) -> None:
         self.env = env
-        self.agent = agent
         self.buffer = buffer
         self.seed = seed
         self.stride = env.num_envs * action_repeat
-        self.random = RandomStream(derive_seed(seed, "exploration"))
         self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
         self.means = Means()
         self.episodes = 0
         self.step = 0
-        self.obs = env.reset(derive_seed(seed, "env"))
-        self.agent_state = agent.initial_state(env.num_envs)
+        self.group = Group(env, agent)
+        self.group.restart(seed)
 
     def collect(self, step: int) -> int:
-        decision = self.agent.act(self.obs, self.agent_state, "train", self.random)
-        outcome = self.env.step(decision.action)
-        self.buffer.add(transition(self.obs, decision, outcome))
+        fields, outcome = self.group.step()
+        self.buffer.add(fields)
         self.step = step + self.stride
-        self.tracker.record(self.obs, outcome, self.step)
+        self.tracker.record(fields["obs"], outcome, self.step)
         self.queued = self.tracker.queued
-        self.obs, self.agent_state = outcome.obs, next_state(self.agent, decision, outcome)
         return self.step
 
     def drain(self) -> None:
@@ -89,11 +125,7 @@ class LocalCollector(Collector):
         return self.means.take() | {"train/episodes": self.episodes}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "env": self.env.state_dict(),
-            "obs": self.obs,
-            "agent_state": self.agent_state,
-            "random": self.random.state_dict(),
+        return self.group.state_dict() | {
             "tracker": self.tracker.state_dict(),
             "means": self.means.state_dict(),
             "episodes": self.episodes,
@@ -102,15 +134,10 @@ class LocalCollector(Collector):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load the buffer first, as episodes that cannot go on are marked in it."""
-        self.random.load_state_dict(state["random"])
         self.means.load_state_dict(state["means"])
         self.episodes, self.step = state["episodes"], state["step"]
-        if "env" in state and self.env.load_state_dict(state["env"]):
+        if self.group.load_state_dict(state):
             self.tracker.load_state_dict(state["tracker"])
-            self.obs, self.agent_state = (
-                map_leaves(lambda x: x.to(self.env.device, copy=True), state[name])
-                for name in ("obs", "agent_state")
-            )
         else:
             warn(
                 "The env cannot be restored, so its unfinished episodes are marked as truncated "
@@ -120,7 +147,7 @@ class LocalCollector(Collector):
                 "are marked as truncated and new ones start."
             )
             self.buffer.end_episodes()
-            self.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+            self.group.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
 
 
 def transition(obs: Nest, decision: Decision, outcome: Step) -> dict[str, Nest]:

@@ -2,25 +2,22 @@
 
 import io
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from omegaconf import OmegaConf
 
-from refrl.agents.base import Agent, Progress
-from refrl.envs.base import TensorEnv
+from refrl.agents.base import Progress
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import (
-    RandomStream,
     derive_seed,
     globals_state,
     load_globals_state,
     seed_globals,
 )
 from refrl.runner.build import build_agent, build_env, describe_tasks
-from refrl.runner.collector import next_state, transition
+from refrl.runner.collector import Group
 from refrl.runner.config import plain
 
 
@@ -39,42 +36,6 @@ class Segment(NamedTuple):
     transitions: dict[str, Nest]
     info: dict[str, np.ndarray]
     snapshot: bytes  # The group's state after them, so that a checkpoint need not ask a sampler.
-
-
-class Group:
-    """Envs that step together. Its state has the same entries as that of `LocalCollector`."""
-
-    def __init__(self, env: TensorEnv, agent: Agent) -> None:
-        self.env = env
-        self.agent = agent
-
-    def restart(self, seed: int, counters: Sequence[int]) -> None:
-        self.random = RandomStream(derive_seed(seed, "exploration", *counters))
-        self.obs = self.env.reset(derive_seed(seed, "env", *counters))
-        self.agent_state = self.agent.initial_state(self.env.num_envs)
-
-    def step(self) -> dict[str, Nest]:
-        decision = self.agent.act(self.obs, self.agent_state, "train", self.random)
-        outcome = self.env.step(decision.action)
-        row = {"transitions": transition(self.obs, decision, outcome), "info": outcome.info}
-        self.obs, self.agent_state = outcome.obs, next_state(self.agent, decision, outcome)
-        return row
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "env": self.env.state_dict(),
-            "obs": self.obs,
-            "agent_state": self.agent_state,
-            "random": self.random.state_dict(),
-            "global_random": globals_state(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> bool:
-        if not self.env.load_state_dict(state["env"]):
-            return False
-        self.obs, self.agent_state = state["obs"], state["agent_state"]
-        self.random.load_state_dict(state["random"])
-        return True
 
 
 class Sampler:
@@ -102,7 +63,7 @@ class Sampler:
             counters = step, deaths, first_env
             # The first group starts as a local run does, so that one sampler repeats that run.
             group.restart(seed, counters if any(counters) else ())
-        return [pack(group.state_dict()) for group in self.groups]
+        return [_snapshot(group) for group in self.groups]
 
     def restore(self, snapshots: list[bytes]) -> bool:
         """False if the envs cannot be restored, and then need a `restart`."""
@@ -119,18 +80,22 @@ class Sampler:
         rows: list[dict[str, Nest]] = []
         while len(rows) < job.decisions:
             self.agent.progress = job.progress._replace(step=job.progress.step + len(rows) * stride)
-            rows.append(group.step())
-            newest = rows[-1]["transitions"]
+            newest, outcome = group.step()
+            rows.append({"transitions": newest, "info": outcome.info})
             if newest["terminated"][0] or newest["truncated"][0]:
                 episodes += 1
                 if episodes >= job.episodes or len(rows) >= job.transitions:
                     break
         stacked = map_leaves(lambda *steps: torch.stack(steps).numpy(force=True), *rows)
-        return Segment(stacked["transitions"], stacked["info"], pack(group.state_dict()))
+        return Segment(stacked["transitions"], stacked["info"], _snapshot(group))
 
     def close(self) -> None:
         for group in getattr(self, "groups", []):
             group.env.close()
+
+
+def _snapshot(group: Group) -> bytes:
+    return pack(group.state_dict() | {"global_random": globals_state()})
 
 
 def pack(state: dict[str, Any]) -> bytes:
