@@ -110,6 +110,16 @@ def orthogonal_init(network: nn.Sequential, output_gain: float) -> None:
         nn.init.zeros_(layer.bias)
 
 
+@torch.no_grad()
+def unit_norm_weights(network: nn.Sequential, output_norm: float) -> None:
+    """Normal weights, scaled so that each hidden unit's have norm 1, and zero biases."""
+    layers = [layer for layer in network if isinstance(layer, nn.Linear)]
+    for layer in layers:
+        norm = output_norm if layer is layers[-1] else 1
+        layer.weight.copy_(norm * nn.functional.normalize(torch.randn_like(layer.weight), dim=1))
+        layer.bias.zero_()
+
+
 def frozen_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False)
 

@@ -47,6 +47,8 @@ class OffPolicyAgent(Agent):
         image_channels: int,
         image_features: int,
         image_shift: int,
+        learning_starts: int | None = None,
+        update_after_episodes: bool = False,
     ) -> None:
         super().__init__()
         self.action_space = action_space
@@ -55,8 +57,10 @@ class OffPolicyAgent(Agent):
         self.batch_size = batch_size
         self.tau = tau
         self.warmup_steps = warmup_steps
+        self.learning_starts = warmup_steps if learning_starts is None else learning_starts
         self.refill_steps = max(warmup_steps, batch_size)
         self.updates_per_step = updates_per_step
+        self.update_after_episodes = update_after_episodes
         self.architecture = Architecture(hidden, activation, layer_norm)
         self.num_critics = num_critics
         self.encoder = Encoder(observation_space, image_channels, image_features)
@@ -83,10 +87,12 @@ class OffPolicyAgent(Agent):
         return Decision(self._choose(obs, noise.zero_() if mode == "greedy" else noise), state, {})
 
     def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
-        decisions = max(0, steps - self.warmup_steps) / self.progress.action_repeat
+        decisions = max(0, steps - self.learning_starts) / self.progress.action_repeat
         return math.floor(round(decisions * self.updates_per_step, 6))
 
     def updates_due(self, buffer: ReplayBuffer) -> int:
+        if self.update_after_episodes and not buffer.episode_just_ended:
+            return 0
         due = self.planned_updates(self.progress.step, buffer) - self.updates
         return due if due > 0 and buffer.ready else 0
 

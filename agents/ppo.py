@@ -1,7 +1,7 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from gymnasium import spaces
@@ -10,11 +10,12 @@ from torch import Tensor
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import ActionHead
 from refrl.agents.encoder import Encoder
-from refrl.agents.networks import Architecture, orthogonal_init
+from refrl.agents.networks import Architecture, orthogonal_init, unit_norm_weights
 from refrl.agents.normalization import RewardScaler
 from refrl.agents.optimizer import Adam
 from refrl.buffers import RolloutBuffer
 from refrl.buffers.returns import generalized_advantage
+from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -31,6 +32,7 @@ class PPO(Agent):
     compiled_methods = ("_learn",)
     captured_methods = traced_methods = ("_choose",)
     policy_parts = ("encoder", "actor", "head")
+    advantage_moments: Tensor  # The rollout's mean and standard deviation.
 
     def __init__(
         self,
@@ -62,11 +64,15 @@ class PPO(Agent):
         value_chunk_size: int | None,
         image_channels: int,
         image_features: int,
+        bootstrap_time_limits: bool = True,
+        advantage_scope: Literal["minibatch", "rollout"] = "minibatch",
+        unit_norm_init: bool = False,
     ) -> None:
         super().__init__()
         self.buffer_arguments = {"derived_fields": ["value", "advantage"]}
         self.gamma = gamma
         self.gae_lambda = gae_lambda
+        self.bootstrap_time_limits = bootstrap_time_limits
         self.lr = lr
         self.anneal_lr = anneal_lr
         self.batch_size = batch_size
@@ -77,6 +83,8 @@ class PPO(Agent):
         self.entropy_coef = entropy_coef
         self.target_kl = target_kl
         self.normalize_advantage = normalize_advantage
+        self.advantage_scope = advantage_scope
+        self.register_buffer("advantage_moments", torch.zeros(2), persistent=False)
         self.value_chunk_size = value_chunk_size
 
         obs_clip = normalized_clip if normalize_obs else None
@@ -86,9 +94,12 @@ class PPO(Agent):
         architecture = Architecture(hidden, activation, layer_norm)
         self.actor = architecture.mlp(self.encoder.size, self.head.size)
         self.critic = architecture.mlp(self.encoder.size, 1)
-        if orthogonal:
-            orthogonal_init(self.actor, output_gain=0.01)
-            orthogonal_init(self.critic, output_gain=1)
+        if orthogonal and unit_norm_init:
+            raise InputError("agent.unit_norm_init=true needs agent.orthogonal=false.")
+        if orthogonal or unit_norm_init:
+            initialize = orthogonal_init if orthogonal else unit_norm_weights
+            initialize(self.actor, 0.01)
+            initialize(self.critic, 1)
         self.optimizer = Adam(self.parameters(), lr, adam_eps, max_grad_norm)
 
     @torch.no_grad()
@@ -147,11 +158,14 @@ class PPO(Agent):
             for name in ("obs", "next_obs")
         )
         value, next_value = value.view_as(reward), next_value.view_as(reward)
+        if not self.bootstrap_time_limits:
+            terminated = terminated | truncated
         advantage = generalized_advantage(
             reward, value, next_value, terminated, truncated, self.gamma, self.gae_lambda
         )
         buffer.set_field("value", value)
         buffer.set_field("advantage", advantage)
+        self.advantage_moments.copy_(torch.stack([advantage.mean(), advantage.std(correction=0)]))
         variance = (value + advantage).var(correction=0)
         return torch.where(variance > 0, 1 - advantage.var(correction=0) / variance, 0)
 
@@ -167,7 +181,9 @@ class PPO(Agent):
 
         # Policy, eq. 7:  maximise min(r A, clip(r, 1 − ε, 1 + ε) A),  r = π(a | s) / π_old(a | s)
         advantage = batch["advantage"]
-        if self.normalize_advantage:
+        if self.normalize_advantage and self.advantage_scope == "rollout":
+            advantage = (advantage - self.advantage_moments[0]) / (self.advantage_moments[1] + 1e-8)
+        elif self.normalize_advantage:
             advantage = advantage - mean(advantage)
             variance = mean(advantage.square()) * count / (count - 1).clamp(min=1)
             advantage = advantage / (variance.sqrt() + 1e-8)

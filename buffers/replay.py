@@ -125,6 +125,11 @@ class ReplayBuffer(Buffer):
         index = torch.arange(self.slots, device=self.device)
         return int((self.filled & self._ends(index)).sum()) if self.storage else 0
 
+    @property
+    def episode_just_ended(self) -> bool:
+        """Whether the newest transition of any env ends its episode. Waits for the device."""
+        return bool(self.storage) and bool(self._ends(self.offset(self.head, -1)).any())
+
     def check(self) -> None:
         if self._ready and self.horizon:
             self._ready = False

@@ -5,6 +5,7 @@ defaults:
   - agent: sac
   - collector: local
   - optional tuned: ${agent}/${env}
+  - paper: null
   - preset: default
   - optional hardware: ${preset}/${agent}
   - launcher: null
@@ -14,6 +15,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 steps: 1_000_000  # simulator steps, summed over all envs, action repeat included
+schedule_steps: null  # where the learning rate's and β's schedules end; null is the first `steps`
 seed: 1
 out: null  # the run's folder; null makes a new one under outputs/
 init_from: null  # another run's folder, whose weights this run starts from

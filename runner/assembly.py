@@ -40,6 +40,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     settings = plain(config.agent)
     if config.offline:  # Each step is then one update.
         settings |= {"warmup_steps": 0, "updates_per_step": 1}
+        settings.pop("learning_starts", None)
+        settings.pop("update_after_episodes", None)
     tasks = describe_tasks(env, config.env.action_repeat)
     agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
     if config.init_from and not saved:
@@ -55,6 +57,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
     stepped_on = "the samplers" if remote else f"the {env.backend} back end"
     say(f"Env: {task_label(config)} × {config.env.num_envs}, on {stepped_on}")
+    if config.paper:
+        say(f"Settings: paper={config.paper}, whose file lists the departures from the paper")
     if tuned := tuned_file():
         say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
     for wrapper in config.env.wrappers:
@@ -94,7 +98,10 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     loop = Loop(config, agent, buffer, collector, evaluator, record)
     if saved:
         _resume(loop, saved)
-    _accelerate(loop, device, chosen)
+    ended = agent.progress.schedule_steps
+    if config.steps > ended and config.agent.get("anneal_lr"):
+        warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
+    _accelerate(loop, device, saved)
     if config.profile:
         resources.callback(Profile(loop).show)
     return loop
@@ -138,21 +145,17 @@ def _resume(loop: Loop, saved: dict[str, Any]) -> None:
         )
     if changed:
         loop.record.choices["collector_changed_at"] = changed
-    ended = saved["schedule_steps"]
-    if loop.steps > ended and loop.config.agent.get("anneal_lr"):
-        warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
 
 
-def _accelerate(loop: Loop, device: torch.device, chosen: dict[str, Any]) -> None:
+def _accelerate(loop: Loop, device: torch.device, saved: dict[str, Any] | None) -> None:
     config = loop.config
     updates = loop.agent.planned_updates(config.steps, loop.buffer)
     if not updates and not whole_episodes(config):
         warn(f"steps={config.steps} ends before the agent's first update, so it learns nothing.")
     compile, reason = fast_path.decide_compile(config.compile, device, updates)
     # Compiled code rounds differently, so a run that is merely continued keeps its choice.
-    same_run = (
-        chosen.get("device") == str(device) and config.steps == loop.agent.progress.schedule_steps
-    )
+    chosen = saved["choices"] if saved and saved["config"]["steps"] == config.steps else {}
+    same_run = chosen.get("device") == str(device)
     if same_run and config.compile == "auto" and not fast_path.missing_compiler(device):
         compile, reason = chosen["compile"], "as before"
     say(f"Updates: {'compiled' if compile else 'eager'} ({reason})")

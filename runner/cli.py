@@ -71,6 +71,7 @@ def prepare_hydra(overrides: list[str]) -> None:
     ConfigStore.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda condition, yes, no: yes if condition else no,
+        "if_in": lambda value, options, yes, no: yes if value in options else no,
         "either": lambda value, fallback: fallback if value is None else value,
         "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
         "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,

@@ -24,6 +24,16 @@ INCIDENTAL = (
     *("wandb.", "collector."),
     *("eval.every", "eval.video", "log.every", "checkpoint.", "buffer.device", "buffer.save"),
 )
+# Stored runs and users' config files may lack these keys. Each then has the value given here.
+OPTIONAL = {
+    "paper": None,
+    "schedule_steps": None,
+    "agent.learning_starts": None,
+    "agent.update_after_episodes": False,
+    "agent.bootstrap_time_limits": True,
+    "agent.advantage_scope": "minibatch",
+    "agent.unit_norm_init": False,
+}
 # These belong to a sweep as a whole, and are no part of any run's config.
 SWEEP_RULES = {
     "launcher.jobs": either(COUNT, "auto"),
@@ -41,6 +51,7 @@ def checked(composed: DictConfig) -> DictConfig:
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
     values = {k: v for k, v in _apply_rules(flatten(resolved)).items() if k not in SWEEP_RULES}
+    values |= {k: None for k in OPTIONAL if k not in values and not k.startswith(OPEN_SECTIONS)}
     required = ["agent.name", "agent._target_", "agent._buffers_", "buffer.name", "buffer._target_"]
     for key in [*required, *(key for key in RULES if not key.startswith(OPEN_SECTIONS))]:
         if key not in values or (key in required and values[key] is None):
@@ -54,6 +65,7 @@ def checked(composed: DictConfig) -> DictConfig:
         reduce(lambda parent, section: parent.setdefault(section, {}), sections, tree)[name] = value
     config = OmegaConf.create(tree)
     _check_names(config)
+    _check_paper(config)
     _check_env(config)
     _check_buffer(config)
     check_collector(config)
@@ -96,7 +108,13 @@ def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
 
 def experiment(config: dict[str, Any]) -> dict[str, Any]:
     """The values that define what is being run, by dotted key."""
-    return {key: value for key, value in flatten(config).items() if not key.startswith(INCIDENTAL)}
+    values = without_implied(flatten(config))
+    return {key: value for key, value in values.items() if not key.startswith(INCIDENTAL)}
+
+
+def without_implied(values: dict[str, Any]) -> dict[str, Any]:
+    """Drop each `OPTIONAL` key that says no more than its absence would."""
+    return {k: v for k, v in values.items() if k not in OPTIONAL or v != OPTIONAL[k]}
 
 
 def unknown_key(key: str) -> str:
@@ -136,6 +154,17 @@ def _unquoted(value: Any, rule: Rule) -> Any:
             number = int(value) if value.isdigit() else float(value)
             return number if rule.accepts(number) else value
     return value
+
+
+def _check_paper(config: DictConfig) -> None:
+    """Another of our agents would train with some of the paper's settings, under its name."""
+    name = config.agent.name
+    meant = config.agent.get("_settings_for_", name)
+    if meant != name and (CONFIG_FOLDER / "agent" / f"{name}.yaml").is_file():
+        raise InputError(
+            f"paper={config.paper} has settings for agent={meant}, not agent={name}. "
+            "Leave one of the two out."
+        )
 
 
 def _check_names(config: DictConfig) -> None:

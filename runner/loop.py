@@ -37,7 +37,7 @@ class Loop:
         self.steps: int = self.config.steps
         self.intervals = {name: self.config[name].every for name in ("log", "eval", "checkpoint")}
         action_repeat = 1 if self.config.offline else self.config.env.action_repeat
-        self.agent.progress = Progress(0, self.steps, action_repeat)
+        self.agent.progress = Progress(0, self.config.schedule_steps or self.steps, action_repeat)
 
     @property
     def finished(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from refrl.errors import InputError, did_you_mean
-from refrl.runner.config import INCIDENTAL
+from refrl.runner.config import INCIDENTAL, without_implied
 from refrl.scripts.report_runs import Run
 
 # These and `wandb.*` never tell two experiments apart.
@@ -96,12 +96,13 @@ def _settings(run: Run) -> dict[str, Any]:
     """A null is dropped, so that it equals the key's absence from an older run."""
     settings = {
         key: value
-        for key, value in run.config.items()
+        for key, value in without_implied(run.config).items()
         if value is not None and not (key in BOOKKEEPING or key.startswith("wandb."))
     }
     # An extended run kept the schedules of its first length, unlike one that was long at once.
     first_length = run.summary.get("choices", {}).get("schedule_steps", settings["steps"])
     has_schedule = settings.get("agent.anneal_lr") or settings.get("buffer.beta", 1) != 1
+    settings.pop("schedule_steps", None)
     if has_schedule and first_length != settings["steps"]:
         settings["schedule_steps"] = first_length
     return settings

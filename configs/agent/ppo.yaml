@@ -10,8 +10,9 @@ agent:
   _buffers_: [rollout]
   gamma: 0.99
   gae_lambda: 0.95
+  bootstrap_time_limits: true  # false takes a time limit for the episode's true end
   lr: 3.0e-4
-  anneal_lr: true  # linearly to 0 at the last step
+  anneal_lr: true  # linearly to 0 at the last step, or at schedule_steps
   adam_eps: 1.0e-5
   batch_size: 64  # null is the whole rollout
   epochs: 10
@@ -21,7 +22,8 @@ agent:
   entropy_coef: 0.0
   max_grad_norm: 0.5  # null turns it off
   target_kl: null  # ends a rollout's updates after the first epoch whose mean KL is above it
-  normalize_advantage: true  # per minibatch
+  normalize_advantage: true
+  advantage_scope: minibatch  # or rollout: what the advantages are normalised over
   normalize_obs: true
   normalize_reward: true
   normalized_clip: 10.0  # for both
@@ -29,6 +31,7 @@ agent:
   activation: tanh
   layer_norm: false
   orthogonal: true  # initialisation
+  unit_norm_init: false  # in its place, normal weights scaled to norm 1 for each unit
   initial_log_std: 0.0
   value_chunk_size: null  # rows valued at once after a rollout; null is all of them
   image_channels: 32

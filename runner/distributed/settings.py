@@ -23,6 +23,11 @@ def check_collector(config: DictConfig) -> None:
         raise InputError(f"collector=ray needs a value for collector.{key}, not null.")
     if config.offline:
         raise InputError("offline=true collects nothing. Leave collector=ray out.")
+    if config.agent.get("update_after_episodes"):
+        raise InputError(
+            "collector=ray learns while it collects, so it cannot wait for an episode's end. "
+            "Set agent.update_after_episodes=false, or leave collector=ray out."
+        )
     if whole_episodes(config) and config.env.tasks:
         raise InputError(
             "env=multitask cannot collect whole episodes. Leave collector.min_trajectories and "

@@ -117,7 +117,7 @@ def _stored_outcome(config: DictConfig, retry_diverged: bool) -> Outcome:
     with RunFolder(config) as folder:  # This refuses a folder that holds another experiment.
         summary = folder.stored_summary()
         ended = summary.get("choices", {}).get("schedule_steps", config.steps)
-        if config.agent.get("anneal_lr") and ended < config.steps:
+        if config.agent.get("anneal_lr") and ended < (config.schedule_steps or config.steps):
             raise InputError(
                 f"This job's learning rate falls to 0 at step {ended}, so its score would not "
                 f"compare with a new job's of steps={config.steps}. Give another out."

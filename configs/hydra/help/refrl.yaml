@@ -17,6 +17,8 @@ template: |
     agent   sac, td3, ppo or tdmpc2
     buffer  replay, per or lap for sac and td3; rollout for ppo; sequence, per or lap for tdmpc2
     env     a gymnasium id, a DeepMind Control task such as walker-walk, custom or multitask
+    paper   a paper's settings: sac_2018, td3_2018, ppo_2017, td3_2020, per_2016, lap_2020 or
+            tdmpc2_2024
     preset  gpu, for many envs and large batches
     collector  ray, to step slow envs in collector.workers=8 other processes or machines
 

@@ -1,0 +1,15 @@
+# @package _global_
+# Loss-adjusted priorities on TD3: Fujimoto et al. 2020, arXiv 2007.06049, as in
+# github.com/sfujim/LAP-PAL at a649b1b.
+#
+# Departures from the paper:
+# - The tasks are v5.
+# - A new transition gets the largest priority still stored, not the largest ever seen.
+defaults:
+  - td3_2020
+  - override /buffer: lap
+
+paper: lap_2020
+buffer:
+  alpha: 0.4
+  min_priority: 1.0
