@@ -26,7 +26,8 @@ class OffPolicyAgent(Agent):
     """
 
     compiled_methods = ("_learn",)
-    captured_methods = traced_methods = ("_choose",)
+    captured_methods = ("_choose",)
+    traced_methods = ("_choose", "_learn")
     policy_parts = ("encoder", "actor")
 
     def __init__(

@@ -1,13 +1,16 @@
-"""torch's Adam in a form that can be compiled with the loss, and captured in a CUDA graph."""
+"""Adam in a form that can be compiled with the loss, and captured in a CUDA graph."""
 
+import math
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-# Compiled, torch's Adam divides by the rate. This one is too small to move a weight.
-LEAST_LR = 1e-30
+BETAS = 0.9, 0.999
+# The moments of a dead unit decay into subnormal numbers, on which a CPU is many times slower.
+# Below this they could not move a weight, and are set to 0.
+LEAST_MOMENT = 1e-34
 
 
 class Adam(nn.Module):
@@ -38,28 +41,41 @@ class Adam(nn.Module):
 
     @torch.no_grad()
     def step(self, grads: list[Tensor]) -> None:
-        compiling = torch.compiler.is_compiling()  # The compiler does its own fusing.
+        means, squares, steps = map(self._state, ("mean", "square", "step"))
+        if torch.compiler.is_compiling():
+            return self._step_for_compiler(grads, means, squares, steps)
         adam(
-            params=list(self.trained),
-            grads=grads,
-            exp_avgs=self._state("mean"),
-            exp_avg_sqs=self._state("square"),
-            max_exp_avg_sqs=[],
-            state_steps=self._state("step"),
-            foreach=False,
-            fused=not compiling,
-            capturable=compiling,
+            *(list(self.trained), grads, means, squares, [], steps),
+            fused=True,
             amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=self.lr.clamp(min=LEAST_LR) if compiling else self.lr,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            lr=self.lr,
             weight_decay=0.0,
             eps=self.eps,
             maximize=False,
         )
 
+    def _step_for_compiler(
+        self, grads: list[Tensor], means: list[Tensor], squares: list[Tensor], steps: list[Tensor]
+    ) -> None:
+        """The same step, with the bias corrections taken once (Kingma and Ba 2015, section 2)."""
+        count = steps[0] + 1
+        first, second = (-(count * math.log(beta)).expm1() for beta in BETAS)
+        rate, eps = torch.stack([self.lr * second.sqrt() / first, self.eps * second.sqrt()])
+        for weight, grad, mean, square in zip(self.trained, grads, means, squares, strict=True):
+            mean.copy_(_flushed(BETAS[0] * mean + (1 - BETAS[0]) * grad))
+            square.copy_(_flushed(BETAS[1] * square + (1 - BETAS[1]) * grad * grad))
+            weight.sub_(rate * (mean / (square.sqrt() + eps)))
+        for step in steps:
+            step.copy_(count)
+
     def _state(self, name: str) -> list[Tensor]:
         return [getattr(self, f"{name}_{i}") for i in range(len(self.trained))]
+
+
+def _flushed(moment: Tensor) -> Tensor:
+    return moment.masked_fill(moment.abs() < LEAST_MOMENT, 0)
 
 
 def gradients(loss: Tensor, parameters: list[nn.Parameter], max_norm: float | None) -> list[Tensor]:
@@ -67,5 +83,8 @@ def gradients(loss: Tensor, parameters: list[nn.Parameter], max_norm: float | No
     grads = [grad.contiguous() for grad in torch.autograd.grad(loss, parameters)]
     if max_norm is None:
         return grads
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    if torch.compiler.is_compiling():  # The compiler cannot fuse `_foreach_norm` on a CPU.
+        norm = sum((grad.square().sum() for grad in grads), loss.new_zeros(())).sqrt()
+    else:
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
     return list(torch._foreach_mul(grads, (max_norm / (norm + 1e-6)).clamp(max=1)))

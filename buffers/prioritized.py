@@ -25,6 +25,7 @@ class PrioritizedBuffer(ReplayBuffer):
     """
 
     captured_methods = (*ReplayBuffer.captured_methods, "_set_priorities")
+    traced_methods = (*ReplayBuffer.traced_methods, "_set_priorities")
     prioritized = True
 
     def __init__(

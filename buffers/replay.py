@@ -29,7 +29,7 @@ class ReplayBuffer(Buffer):
     """
 
     captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw", "_draw_windows")
-    traced_methods: ClassVar[tuple[str, ...]] = ("_draw", "_draw_windows")
+    traced_methods: ClassVar[tuple[str, ...]] = ("_add", "_draw", "_draw_windows")
     # The critic's loss is squared up to this TD error and linear beyond. None is always squared.
     huber_threshold: float | None = None
     prioritized = False
@@ -78,6 +78,9 @@ class ReplayBuffer(Buffer):
         if not self._ready or (self.horizon and self.device.type == "cpu"):
             self._ready = bool(self.tree.total() > 0)
         return self._ready
+
+    def add(self, transition: Mapping[str, Nest]) -> None:
+        self._add(self._checked(transition, (self.num_envs,)))
 
     def extend(self, block: Mapping[str, Nest], envs: Sequence[int] | None = None) -> None:
         """Append consecutive steps, each field [time, env, ...], to all envs or only to `envs`."""
@@ -139,6 +142,12 @@ class ReplayBuffer(Buffer):
         return super().metrics() | ({"buffer/episodes": self.episodes} if self.horizon else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        # The padding after the masses depends on the tree's shape, which is no part of the state.
+        tensors = state["tensors"]
+        if "mass" in tensors:
+            state = state | {
+                "tensors": tensors | {"mass": tensors["mass"][: len(tensors["filled"])]}
+            }
         super().load_state_dict(state)
         self.tree.rebuild()
         self._ready = False
@@ -164,6 +173,9 @@ class ReplayBuffer(Buffer):
             raise InputError(
                 f"The buffer holds no window of {self.window} steps. Add more, or longer episodes."
             )
+
+    def _add(self, transition: dict[str, Nest]) -> None:
+        self._write(map_leaves(lambda x: x.unsqueeze(0), transition), self.all_envs)
 
     def _append(self, block: dict[str, Nest], envs: Tensor | None = None) -> None:
         envs = self.all_envs if envs is None else envs

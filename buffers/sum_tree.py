@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-# A wide, shallow tree needs few tensor ops: a million leaves take one level of parents.
-FANOUT = 64
-TOP_SIZE = 16_384
+# A wide, shallow tree needs few tensor ops: a million leaves take two levels of parents.
+FANOUT = 16
+TOP_SIZE = 4096
 # Less than any float32 mass, and more than none.
 TINY = 1e-300
 

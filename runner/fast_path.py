@@ -2,8 +2,8 @@
 
 Agents, buffers and envs name their hot methods in `compiled_methods` and `captured_methods`. Such
 a method takes and returns fixed-shape tensors, updates its state in place, draws no random
-numbers and never waits for the device. `accelerate` swaps it for a faster equal. Those that are
-small and change no state may also be in `traced_methods`, which a CPU compiles.
+numbers and never waits for the device. `accelerate` swaps it for a faster equal. On a CPU, those
+in `traced_methods` are compiled in a way that makes each call cheaper.
 """
 
 import os
@@ -87,18 +87,16 @@ def accelerate(
         torch.compiler.reset()  # Or a sweep's earlier jobs would count as recompiles.
         torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
     for part in parts:
-        for name in (*part.compiled_methods, *part.captured_methods):
+        traced = getattr(part, "traced_methods", ()) if part.device.type == "cpu" else ()
+        captured = (*part.compiled_methods, *part.captured_methods)
+        for name in dict.fromkeys((*captured, *traced)):
             *path, attribute = name.split(".")
             owner = reduce(getattr, path, part)
             method = getattr(owner, attribute)
-            if compile and name in part.compiled_methods:
-                method = torch.compile(method, fullgraph=True, dynamic=False, backend=backend)
-            elif (
-                compile
-                and part.device.type == "cpu"
-                and name in getattr(part, "traced_methods", ())
-            ):
+            if compile and name in traced:
                 method = Traced(method, generate=backend == "inductor")
+            elif compile and name in part.compiled_methods:
+                method = torch.compile(method, fullgraph=True, dynamic=False, backend=backend)
             if cuda_graphs and part.device.type == "cuda":
                 method = Graphed(method)
             setattr(owner, attribute, method)

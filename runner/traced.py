@@ -1,7 +1,7 @@
-"""Compiles a small method that changes no state, for the CPU, so that calls cost little.
+"""Compiles a method for the CPU so that calls cost little.
 
-`torch.compile` spends about 100 µs on each call, which is more than acting or sampling takes.
-This hands one trace to the same compiler, and then calls the generated code directly.
+`torch.compile` spends 100 to 500 µs on each call, which is more than acting, storing or a small
+update takes. This hands one trace to the same compiler, and then calls the generated code directly.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,13 +9,18 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 
 from refrl.errors import RefrlError
+from refrl.runner.constants import Constants
+
+MOST_RETRACES = 8  # As in `torch.compile`.
 
 
 class _Variant(NamedTuple):
-    code: Callable[..., Any]  # From the state and the arguments' tensors to the result's.
+    code: Callable[
+        [list[Tensor]], Any
+    ]  # From the state and the arguments' tensors to the result's.
     state: list[Tensor]
     result: Any  # The result's form.
 
@@ -26,31 +31,35 @@ class Traced:
     def __init__(self, method: Callable[..., Any], generate: bool = True) -> None:
         self.function = method
         self._generate = generate  # Without it the trace itself is run, which needs no compiler.
-        # The Python values that the traces have baked in, by their object and name, with the
-        # dict that holds each.
-        self._baked: dict[tuple[Any, str], Any] = {}
+        self._constants = Constants()
         self._variants: dict[Any, _Variant] = {}
+        self._retraces = 0
 
     def __call__(self, *args: Any) -> Any:
         tensors: list[Tensor] = []
         form = _split(args, tensors)
-        for (owner, name), (store, value) in self._baked.items():
-            if store[name] is not value and not _equal(store[name], value):
-                raise RefrlError(
-                    f"{self.function.__qualname__} was compiled with {type(owner).__name__}.{name} "
-                    "as a constant, and it has changed. Pass it as an argument in a tensor, keep "
-                    "it in a tensor that is updated in place, or use compile=false."
-                )
+        if name := self._constants.changed():
+            self._forget(name)
         variant = self._variants.get(form)
         if variant is None:
             variant = self._variants[form] = self._trace(form, tensors)
-        return _join(variant.result, iter(variant.code(*variant.state, *tensors)))
+        return _join(variant.result, iter(variant.code(variant.state + tensors)))
 
-    @torch.no_grad()
+    def _forget(self, changed: str) -> None:
+        if self._retraces == MOST_RETRACES:
+            raise RefrlError(
+                f"{self.function.__qualname__} was compiled with {changed} as a constant, and it "
+                "keeps changing. Pass it as an argument in a tensor, keep it in a tensor that is "
+                "updated in place, or use compile=false."
+            )
+        self._retraces += 1
+        self._constants, self._variants = Constants(), {}
+
     def _trace(self, form: Any, tensors: list[Tensor]) -> _Variant:
         """On fake tensors, so that tracing changes no state."""
-        from torch import _inductor
         from torch.fx.experimental.proxy_tensor import make_fx
+
+        from refrl.runner.codegen import DECOMPOSITIONS, generate
 
         forms = []
 
@@ -59,43 +68,26 @@ class Traced:
             forms.append(_split(self.function(*_join(form, iter(inputs))), outputs))
             return outputs
 
-        inputs = [tensor.clone() for tensor in tensors]  # Two arguments may be one tensor today.
-        with _recording_reads(self.function, self._baked):
-            graph = make_fx(on_tensors, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
-        state = _take_state_as_inputs(graph)
-        if not self._generate:
-            return _Variant(graph, state, forms[0])
-        options = {"size_asserts": False}  # The form has the shapes.
-        return _Variant(_inductor.compile(graph, [*state, *inputs], options), state, forms[0])
+        inputs = [x.detach().clone() for x in tensors]  # Two arguments may be one tensor today.
+        trace = make_fx(on_tensors, DECOMPOSITIONS, "fake", _allow_non_fake_inputs=True)
+        with self._constants.recording(self.function), _as_compiling():
+            graph, state = _with_state_as_inputs(trace(*inputs))
+        if self._generate:
+            return _Variant(generate(graph, state + inputs), state, forms[0])
+        return _Variant(lambda tensors: graph(*tensors), state, forms[0])
 
 
 @contextmanager
-def _recording_reads(method: Any, reads: dict[tuple[Any, str], Any]) -> Iterator[None]:
-    """Notes the numbers, flags and tensors that `method` reads from its object and submodules."""
-
-    def read(owner: Any, name: str) -> Any:
-        own = object.__getattribute__(owner, "__dict__")
-        for store in (own, own.get("_parameters", {}), own.get("_buffers", {})):
-            if name in store and isinstance(store[name], int | float | str | tuple | Tensor | None):
-                reads[owner, name] = store, store[name]
-        return object.__getattribute__(owner, name)
-
-    root = method.__self__
-    classes = {x: type(x) for x in (root.modules() if isinstance(root, nn.Module) else [root])}
+def _as_compiling() -> Iterator[None]:
+    """Makes `torch.compiler.is_compiling()` true, as it is under `torch.compile`."""
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
     try:
-        for owner, kind in classes.items():
-            owner.__class__ = type(kind.__name__, (kind,), {"__getattribute__": read})
         yield
     finally:
-        for owner, kind in classes.items():
-            owner.__class__ = kind
+        torch.compiler._is_compiling_flag = before
 
 
-def _equal(one: Any, other: Any) -> bool:
-    return not isinstance(one, Tensor) and not isinstance(other, Tensor) and one == other
-
-
-def _take_state_as_inputs(module: fx.GraphModule) -> list[Tensor]:
+def _with_state_as_inputs(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
     """The trace holds weights and storage as constants, which the compiler would fold."""
     graph = module.graph
     state: list[Tensor] = []
@@ -110,8 +102,8 @@ def _take_state_as_inputs(module: fx.GraphModule) -> list[Tensor]:
             state.append(tensor.detach())
         node.replace_all_uses_with(inputs[id(tensor)])
         graph.erase_node(node)
-    module.recompile()
-    return state
+    # In a new module: the old one's tensors would count as aliases of the inputs, and be copied.
+    return fx.GraphModule({}, graph), state
 
 
 def _split(value: Any, tensors: list[Tensor]) -> Any:
@@ -127,10 +119,10 @@ def _split(value: Any, tensors: list[Tensor]) -> Any:
 
 
 def _join(form: Any, tensors: Any) -> Any:
-    kind, detail, *parts = form
+    kind = form[0]
     if kind is Tensor or kind is None:
-        return next(tensors) if kind else detail
-    items = [_join(part, tensors) for part in parts]
+        return next(tensors) if kind else form[1]
+    items = [next(tensors) if part[0] is Tensor else _join(part, tensors) for part in form[2:]]
     if kind is dict:
-        return dict(zip(detail, items, strict=True))
+        return dict(zip(form[1], items, strict=True))
     return kind._make(items) if hasattr(kind, "_make") else kind(items)
