@@ -30,13 +30,14 @@ class RandomStream:
         self._loaded: dict[str, Tensor] = {}
 
     def generator(self, device: torch.device) -> torch.Generator:
-        if device.type not in self._generators:
-            generator = torch.Generator("cpu" if device.type == "meta" else device)
+        kind = device.type
+        if kind not in self._generators:
+            generator = torch.Generator("cpu" if kind == "meta" else device)
             generator.manual_seed(self.seed)
-            if device.type in self._loaded:
-                generator.set_state(self._loaded.pop(device.type))
-            self._generators[device.type] = generator
-        return self._generators[device.type]
+            if kind in self._loaded:
+                generator.set_state(self._loaded.pop(kind))
+            self._generators[kind] = generator
+        return self._generators[kind]
 
     def normal(self, shape: Sequence[int], device: torch.device) -> Tensor:
         return torch.randn(shape, generator=self.generator(device), device=device)

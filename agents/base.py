@@ -1,7 +1,7 @@
 """What the training loop knows of an agent."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +43,7 @@ class Agent(nn.Module, ABC):
     traced_methods: ClassVar[tuple[str, ...]] = ()
     # The submodules that acting needs, for `policy.pt`. None means all of them.
     policy_parts: ClassVar[tuple[str, ...] | None] = None
+    _device: torch.device | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,7 +57,14 @@ class Agent(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        if self._device is None:  # Looking it up takes as long as acting does.
+            self._device = next(self.parameters()).device
+        return self._device
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """Every move to another device comes through here."""
+        self._device = None
+        return super()._apply(*arguments, **options)
 
     def initial_state(self, num_envs: int) -> Nest:
         """The state with which `act` starts an episode."""

@@ -51,9 +51,10 @@ class Buffer(ABC):
     Each field is stored flat: env `e` at time `t` has the index `t * num_envs + e`.
     """
 
-    # Methods for the fast path to compile, and to capture only. See `runner/fast_path.py`.
+    # Methods for the fast path to compile, capture and trace. See `runner/fast_path.py`.
     compiled_methods: ClassVar[tuple[str, ...]] = ()
     captured_methods: ClassVar[tuple[str, ...]] = ()
+    traced_methods: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, capacity: int, num_envs: int, device: torch.device | str, seed: int | None
@@ -100,8 +101,7 @@ class Buffer(ABC):
 
     def add(self, transition: Mapping[str, Nest]) -> None:
         """Append one step of every env. Each field is [env, ...]."""
-        checked = self._checked(transition, (self.num_envs,))
-        self._append(map_leaves(lambda x: x.unsqueeze(0), checked))
+        self._add(self._checked(transition, (self.num_envs,)))
 
     def extend(self, block: Mapping[str, Nest]) -> None:
         """Append consecutive steps, each field [time, env, ...]. The newest are kept."""
@@ -187,6 +187,10 @@ class Buffer(ABC):
     def _time_order(self) -> Tensor:
         """The index of each transition held, oldest first."""
 
+    def _add(self, transition: dict[str, Nest]) -> None:
+        """Write a checked [env, ...] step."""
+        self._append(map_leaves(lambda x: x.unsqueeze(0), transition))
+
     def _stored(self, example: dict[str, Nest]) -> dict[str, Nest]:
         """What one slot holds, for transitions like `example`."""
         return example
@@ -220,7 +224,23 @@ class Buffer(ABC):
             for name, value in named_leaves(tensors).items():
                 _check_shape(name, value, batch, value.shape[len(batch) :])
             self.allocate(map_leaves(lambda x: x.new_zeros(x.shape[len(batch) :]), tensors))
+        if self._is_as_stored(fields, batch):
+            return {name: fields[name] for name in self.example}
         return self._fitted("The transition", dict(fields), self.example, batch)
+
+    def _is_as_stored(self, fields: Mapping[str, Nest], batch: tuple[int, ...]) -> bool:
+        """The usual case, which is checked on every step: flat fields that need no change."""
+        for name, stored in self.example.items():
+            value = fields.get(name)
+            if not (
+                type(value) is type(stored) is Tensor
+                and value.dtype is stored.dtype
+                and value.shape == batch + stored.shape
+                and value.device == self.device
+                and not value.requires_grad
+            ):
+                return False
+        return len(fields) == len(self.example)
 
     def _fitted(self, name: str, value: Nest, stored: Nest, batch: tuple[int, ...]) -> Nest:
         """`value` in the form of `stored`. Nothing is broadcast or narrowed to fit."""
@@ -229,11 +249,6 @@ class Buffer(ABC):
                 found = list(value) if isinstance(value, dict) else "none"
                 raise InputError(f"{name} must have the keys {list(stored)}. It has {found}.")
             return {key: self._fitted(key, value[key], stored[key], batch) for key in stored}
-        usual = (
-            isinstance(value, Tensor) and value.dtype is stored.dtype and not value.requires_grad
-        )
-        if usual and value.shape == (*batch, *stored.shape) and value.device == self.device:
-            return value
         value = _as_tensor(value)
         _check_shape(name, value, batch, stored.shape)
         is_flag = name in ("terminated", "truncated")

@@ -67,6 +67,7 @@ class ReplayBuffer(Buffer):
         self.head = self.all_envs - num_envs
         self.tree = SumTree(self.slots, self.device, track_max=self.prioritized)
         self._ready = False
+        self._written = False  # Since `ready` last looked.
 
     def __len__(self) -> int:
         return int(self._held(torch.arange(self.slots, device=self.device)).sum())
@@ -75,12 +76,13 @@ class ReplayBuffer(Buffer):
     def ready(self) -> bool:
         """Whether a window can be sampled. Once it can, a GPU is only asked again by `check`."""
         # Short episodes may push every whole sequence out of the ring.
-        if not self._ready or (self.horizon and self.device.type == "cpu"):
-            self._ready = bool(self.tree.total() > 0)
+        if not self._ready or (self._written and self.horizon and self.device.type == "cpu"):
+            self._ready, self._written = bool(self.tree.total() > 0), False
         return self._ready
 
     def add(self, transition: Mapping[str, Nest]) -> None:
-        self._add(self._checked(transition, (self.num_envs,)))
+        super().add(transition)
+        self._written = True
 
     def extend(self, block: Mapping[str, Nest], envs: Sequence[int] | None = None) -> None:
         """Append consecutive steps, each field [time, env, ...], to all envs or only to `envs`."""
@@ -174,11 +176,9 @@ class ReplayBuffer(Buffer):
                 f"The buffer holds no window of {self.window} steps. Add more, or longer episodes."
             )
 
-    def _add(self, transition: dict[str, Nest]) -> None:
-        self._write(map_leaves(lambda x: x.unsqueeze(0), transition), self.all_envs)
-
     def _append(self, block: dict[str, Nest], envs: Tensor | None = None) -> None:
         envs = self.all_envs if envs is None else envs
+        self._written = True
         steps = len(block["reward"])
         # A step takes at most two rows, and one write must not lap itself.
         most = (self.rows - self.window - self.history) // 2

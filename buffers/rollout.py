@@ -1,7 +1,6 @@
 """The latest steps of every env, for on-policy learning."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from operator import setitem
 from typing import Any
 
 import torch
@@ -20,6 +19,8 @@ class RolloutBuffer(Buffer):
 
     A rollout may instead be whole episodes. They lie end to end, as the steps of one env do.
     """
+
+    traced_methods = ("_put",)
 
     def __init__(
         self,
@@ -52,9 +53,6 @@ class RolloutBuffer(Buffer):
     @property
     def field_names(self) -> list[str]:
         return [*self.example, *self.derived_fields]
-
-    def add(self, transition: Mapping[str, Nest]) -> None:
-        self._write(self._checked(transition, (self.num_envs,)), 1)
 
     def add_episodes(self, episodes: Mapping[str, Nest]) -> None:
         """Complete the rollout with whole episodes, end to end, each field [time, 1, ...].
@@ -176,6 +174,9 @@ class RolloutBuffer(Buffer):
         while len(self.storage["reward"]) < rows:
             self.storage = map_leaves(lambda x: torch.cat([x, torch.zeros_like(x)]), self.storage)
 
+    def _add(self, transition: dict[str, Nest]) -> None:
+        self._write(transition, 1)
+
     def _append(self, block: dict[str, Nest]) -> None:
         steps = len(block["reward"])
         done = max(0, steps - self.rows)
@@ -191,9 +192,12 @@ class RolloutBuffer(Buffer):
         if self.episode_rows:
             raise InputError("The rollout is complete, with whole episodes. Clear it first.")
         start = self.steps_added % self.rows * self.num_envs
-        slots = slice(start, start + steps * self.num_envs)
-        map_leaves(lambda new, stored: setitem(stored, slots, new), fields, self.storage)
+        index = torch.arange(start, start + steps * self.num_envs, device=self.device)
+        self._put(index, fields)
         self.steps_added += steps
+
+    def _put(self, index: Tensor, fields: dict[str, Nest]) -> None:
+        map_leaves(lambda new, stored: stored.index_copy_(0, index, new), fields, self.storage)
 
     def _time_order(self) -> Tensor:
         if self.episode_rows:

@@ -25,7 +25,7 @@ class ActionCodec:
     """
 
     def __init__(self, raw_space: spaces.Space[Any]) -> None:
-        self._raw_space = raw_space
+        self._raw_space: Any = raw_space
         arrays = list(array_spaces(raw_space, "action_space", allow_one_of=False))
         if not arrays or not all(math.prod(space.shape) for space in arrays):
             raise InputError(f"action_space is empty, or has an empty part: {raw_space}")
@@ -37,6 +37,7 @@ class ActionCodec:
             self.scale, self.offset, self.low, self.high, limit = np.hstack(
                 [_scaling(box) for box in boxes]
             )
+            self._rescales = bool((self.scale != 1).any() or self.offset.any())
             parts["continuous"] = spaces.Box(-limit.astype(np.float32), limit.astype(np.float32))
         if choices:
             self.start, self._counts = np.hstack([categories(space) for space in choices])
@@ -50,6 +51,7 @@ class ActionCodec:
             and raw_space.low.ndim == 1
             and raw_space.low.dtype.kind == "f"
         )
+        self._is_choice = isinstance(raw_space, spaces.Discrete)
         self.space = spaces.Dict(parts) if len(parts) == 2 else parts[self._kinds[0]]
 
         # Where each innermost space finds its entries.
@@ -62,8 +64,10 @@ class ActionCodec:
 
     def decode(self, action: Nest) -> Any:
         """One action as a new member of the raw space. A NaN counts as 0."""
-        if self._is_vector:  # The usual case, in as few operations as it takes.
+        if self._is_vector:  # The two usual cases, in as few operations as they take.
             return self._continuous(action).astype(self._raw_space.dtype)
+        if self._is_choice and isinstance(action, np.integer) and 0 <= action < self._raw_space.n:
+            return self._raw_space.dtype.type(action + self._raw_space.start)
         parts = action if len(self._kinds) == 2 else {self._kinds[0]: action}
         flat = {}
         if "continuous" in parts:
@@ -78,7 +82,7 @@ class ActionCodec:
             raise ValueError(f"an action of shape {values.shape} is not in {self.space}")
         if any(map(math.isnan, values.tolist())):
             values[np.isnan(values)] = 0
-        raw = values * self.scale + self.offset
+        raw = values * self.scale + self.offset if self._rescales else values
         return np.minimum(np.maximum(raw, self.low), self.high)
 
     def _discrete(self, action: np.ndarray) -> np.ndarray:

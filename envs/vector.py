@@ -102,10 +102,10 @@ class GymnasiumEnv(TensorEnv):
         if isinstance(action, dict):
             columns = [self._rows(part) for part in action.values()]
             return [dict(zip(action, row, strict=True)) for row in zip(*columns, strict=True)]
-        rows = action.numpy(force=True)
+        rows = action.numpy(force=action.requires_grad or not action.is_cpu)
         if len(rows) != self.num_envs:
             raise ValueError(f"got {len(rows)} actions for {self.num_envs} envs")
-        return [rows[i] for i in range(self.num_envs)]
+        return list(rows)
 
     def _stack(self, observations: Sequence[Nest]) -> Nest:
         if isinstance(observations[0], dict):

@@ -12,6 +12,7 @@ aten = torch.ops.aten
 OPTIONS: dict[str, Any] = {
     "size_asserts": False,  # `Traced` has checked the shapes.
     "alignment_asserts": False,
+    "cpp.use_decompose_tanh": True,  # By one exponential, which is as exact to 2e-7.
     "cpp.min_chunk_size": 8192,  # Below this, a second thread costs more than it gives.
 }
 # A product with a side of 1 is a loop that fuses with its neighbours, and needs no call of BLAS.

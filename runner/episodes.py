@@ -15,6 +15,8 @@ from refrl.runner.console import warn
 
 # Its "return", its "length" in simulator steps, and each info key's last reported value or NaN.
 Episode = dict[str, float]
+# Observations of up to so many numbers are queued whole, which is quicker than summing them.
+LARGEST_KEPT = 512
 
 
 class EpisodeTracker:
@@ -38,7 +40,8 @@ class EpisodeTracker:
 
     def record(self, acted_on: Nest, outcome: Step, step: int) -> None:
         # A sum is finite only if its terms are, and is all that need be kept of an observation.
-        sums = [x.flatten(1).sum(1) for x in (*leaves(acted_on), *leaves(outcome.next_obs))]
+        observed = (*leaves(acted_on), *leaves(outcome.next_obs))
+        sums = [x if x.numel() <= LARGEST_KEPT else x.flatten(1).sum(1) for x in observed]
         info = [outcome.info[key] for key in self.info_keys]
         self._queue.append([outcome.reward, outcome.terminated, outcome.truncated, *info, *sums])
         self._steps.append(step)
@@ -52,7 +55,7 @@ class EpisodeTracker:
         reward, terminated, truncated, *rest = columns
         info, sums = rest[: len(self.info_keys)], rest[len(self.info_keys) :]
 
-        bad_obs = ~np.isfinite(np.sum(sums, 0))
+        bad_obs = ~np.all([np.isfinite(x).reshape(*reward.shape, -1).all(2) for x in sums], 0)
         for time, env in np.argwhere(bad_obs | ~np.isfinite(reward))[:1]:
             source = "observation" if bad_obs[time, env] else "reward"
             raise NonFiniteError(

@@ -45,3 +45,14 @@ def test_a_rate_of_zero_moves_nothing_even_where_there_was_never_a_gradient(comp
     before = copy.deepcopy(network.state_dict())
     stepper(network, Adam(network.parameters(), 0), compiled)(torch.tensor([[1.0, 0.0]]))
     assert_identical(network.state_dict(), before)
+
+
+def test_compiled_moments_skip_the_slow_subnormal_numbers():
+    network = nn.Linear(1, 1, bias=False)
+    optimizer = Adam(network.parameters(), 0.1)
+    step = stepper(network, optimizer, compiled=True)
+    step(torch.ones(1, 1))
+    for _ in range(900):  # 0.9 to this power is subnormal.
+        step(torch.zeros(1, 1))
+    assert optimizer.mean_0 == 0
+    assert optimizer.square_0 > 0

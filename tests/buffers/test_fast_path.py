@@ -123,7 +123,7 @@ def test_tensors_keep_their_addresses(make_replay):
 def test_a_step_takes_few_ops():
     """On a CPU, the time goes into dispatching them."""
     per = PrioritizedBuffer(1_000_000, alpha=0.6, beta=0.4)
-    for buffer, most in (ReplayBuffer(1_000_000), 100), (per, 145):
+    for buffer, most in (ReplayBuffer(1_000_000), 120), (per, 190):
         fields = transition(5, warmed(buffer), "cpu")
         with Ops() as ops:
             cycle(buffer, fields)

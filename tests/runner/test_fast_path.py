@@ -14,6 +14,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from refrl.buffers import ReplayBuffer
 from refrl.errors import InputError
 from refrl.runner import fast_path
+from refrl.runner import traced as traced_module
 from refrl.runner.cuda_graph import Graphed
 from refrl.runner.fast_path import UPDATES_WORTH_COMPILING as MANY
 from refrl.runner.fast_path import accelerate, decide_compile, missing_compiler, resolve_device
@@ -28,8 +29,10 @@ def _restore_torch():
     torch.set_num_threads(1)
 
 
-def assert_compiled_equals_eager(kind, buffer, backend, **settings):
+def assert_compiled_equals_eager(kind, buffer, backend, traced=True, **settings):
     eager, compiled = (Cycle(kind, buffer, **settings) for _ in range(2))
+    for part in () if traced else compiled.parts:  # As on a GPU.
+        part.traced_methods = ()
     accelerate(compiled.parts, compile=True, cuda_graphs=True, backend=backend)
     for _ in range(2):
         torch.testing.assert_close(compiled.outcome(8), eager.outcome(8), rtol=2e-3, atol=2e-4)
@@ -56,10 +59,24 @@ def assert_compiled_equals_eager(kind, buffer, backend, **settings):
 )
 def test_an_update_is_one_graph_that_equals_eager_code(kind, buffer, settings):
     counter = CompileCounterWithBackend("aot_eager")
-    assert_compiled_equals_eager(kind, buffer, counter, **settings)
+    assert_compiled_equals_eager(kind, buffer, counter, traced=False, **settings)
     # The env's step and the update. TD3 has one update with the actor's step and one without.
     # TD-MPC2 also has the planner's iteration.
     assert counter.frame_count == (3 if kind.endswith(("td3", "tdmpc2")) else 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "buffer", "settings"),
+    [
+        *[(*pair, {}) for pair in MODEL_FREE_PAIRS],
+        ("td3", "per", {"rich": True, "layer_norm": True, "num_critics": 3}),
+        ("discrete_ppo", "rollout", {"rich": True, "advantage_scope": "rollout"}),
+    ],
+)
+def test_the_traces_that_a_cpu_compiles_equal_eager_code(monkeypatch, kind, buffer, settings):
+    monkeypatch.setattr(torch, "compile", lambda method, **_: method)
+    monkeypatch.setattr(traced_module, "MOST_RETRACES", 0)
+    assert_compiled_equals_eager(kind, buffer, "none", **settings)
 
 
 @pytest.mark.slow

@@ -1,11 +1,15 @@
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 import torch
 from torch import nn
 
+from refrl.buffers import PrioritizedBuffer
 from refrl.errors import RefrlError
-from refrl.runner.traced import Traced
+from refrl.runner.fast_path import accelerate
+from refrl.runner.traced import MOST_RETRACES, Traced
 
 
 class Result(NamedTuple):
@@ -46,18 +50,80 @@ def test_it_follows_its_arguments_and_the_state(generate):
     assert type(scaler) is Scaler
 
 
+@dataclass(frozen=True)
+class Settings:
+    scale: float
+
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(1.0))
+        self.inner = nn.LeakyReLU(1.0)
+        self.number = 1.0
+        self.tensor = torch.tensor(1.0)
+        self.table = {"a": [1.0]}
+        self.settings = Settings(1.0)
+        self.space = SimpleNamespace(scale=1.0)
+
+    def product(self, x):
+        factors = self.number * self.table["a"][0] * self.settings.scale * self.space.scale
+        return self.inner(x) * self.weight * self.tensor * factors
+
+
 @pytest.mark.parametrize(
-    ("path", "name", "value"),
+    "triple",
     [
-        ("inner", "negative_slope", 0.1),
-        ("", "shift", torch.tensor(5.0)),
-        ("", "weight", nn.Parameter(torch.tensor(5.0))),
+        lambda h: setattr(h, "number", 3.0),
+        lambda h: setattr(h, "tensor", torch.tensor(3.0)),
+        lambda h: setattr(h, "weight", nn.Parameter(torch.tensor(3.0))),
+        lambda h: setattr(h, "inner", nn.LeakyReLU(3.0)),
+        lambda h: setattr(h.inner, "negative_slope", 3.0),
+        lambda h: setattr(h, "settings", Settings(3.0)),
+        lambda h: object.__setattr__(h.settings, "scale", 3.0),
+        lambda h: setattr(h.space, "scale", 3.0),
+        lambda h: h.table.update(a=[3.0]),
+        lambda h: h.table["a"].insert(0, 3.0),
     ],
 )
-def test_a_changed_constant_is_an_error_never_a_stale_result(path, name, value):
-    scaler = Scaler()
-    traced, pair = Traced(scaler.apply_to, False), {"a": torch.ones(1), "b": torch.ones(1)}
-    traced(pair, 1)
-    setattr(scaler.get_submodule(path), name, value)
-    with pytest.raises(RefrlError, match=f"{name} as a constant"):
-        traced(pair, 1)
+def test_a_changed_constant_never_gives_a_stale_result(triple):
+    holder = Holder()
+    traced = Traced(holder.product, False)
+    assert traced(-torch.ones(())) == -1
+    triple(holder)
+    assert traced(-torch.ones(())) == -3
+    assert (type(holder), type(holder.settings)) == (Holder, Settings)
+
+
+def test_a_constant_that_keeps_changing_is_an_error():
+    holder = Holder()
+    traced = Traced(holder.product, False)
+    for number in range(MOST_RETRACES + 1):
+        holder.number = number
+        assert traced(torch.ones(())) == number
+    holder.number = -1
+    with pytest.raises(RefrlError, match=r"Holder\.number as a constant"):
+        traced(torch.ones(()))
+
+
+@pytest.mark.slow
+def test_generated_code_writes_to_a_large_buffer_in_place():
+    """A copy of any of its fields would be an allocation of at least a byte a row."""
+    rows = 200_000
+    eager, compiled = (PrioritizedBuffer(rows, alpha=0.6, beta=0.4, seed=0) for _ in range(2))
+    accelerate([compiled], compile=True, cuda_graphs=False)
+
+    def cycle(buffer, t):
+        obs, end = torch.full((1, 2), float(t)), torch.tensor([t % 4 == 3])
+        flags = {"terminated": end, "truncated": torch.tensor([False])}
+        buffer.add({"obs": obs, "next_obs": obs + 1, "action": obs, "reward": obs[:, 0]} | flags)
+        batch = buffer.sample(8, gamma=0.5)
+        buffer.update_priorities(batch.index, batch.reward + torch.arange(8))
+        return batch._asdict()
+
+    for t in range(10):
+        torch.testing.assert_close(cycle(compiled, t), cycle(eager, t))
+    torch.testing.assert_close(compiled.state_dict()["tensors"], eager.state_dict()["tensors"])
+    with torch.profiler.profile(profile_memory=True) as profile:
+        cycle(compiled, 10)
+    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < rows
