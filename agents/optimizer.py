@@ -45,7 +45,12 @@ class Adam(nn.Module):
         if torch.compiler.is_compiling():
             return self._step_for_compiler(grads, means, squares, steps)
         adam(
-            *(list(self.trained), grads, means, squares, [], steps),
+            params=list(self.trained),
+            grads=grads,
+            exp_avgs=means,
+            exp_avg_sqs=squares,
+            max_exp_avg_sqs=[],
+            state_steps=steps,
             fused=True,
             amsgrad=False,
             beta1=BETAS[0],

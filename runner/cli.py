@@ -12,8 +12,11 @@ from typing import Any, NoReturn
 import hydra
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -85,6 +88,23 @@ def prepare_hydra(overrides: list[str]) -> None:
     for name in (name for name in known_ids() if name in named or name not in DMC_TASKS):
         group, _, option = f"env/{name}".rpartition("/")
         ConfigStore.instance().store(option, {"name": name}, group, package="env")
+
+
+def config_loader(overrides: list[str]) -> ConfigLoader:
+    """Hydra's loader of refrl's configs, for code that has no Hydra command line."""
+    prepare_hydra(overrides)
+    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        return GlobalHydra.instance().config_loader()
+
+
+def compose(overrides: list[str]) -> DictConfig:
+    """The config that `train.py` would be given with these overrides."""
+    composed = config_loader(overrides).load_configuration("config", overrides, RunMode.RUN)
+    return without_hydra(composed)
+
+
+def without_hydra(composed: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
 
 
 def exit_interrupted(folder: Path, signal: int) -> NoReturn:

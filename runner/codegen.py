@@ -24,7 +24,7 @@ def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tens
     # Or a change to a few priorities would copy all of them, twice.
     in_place = reinplace.InplaceableOp(aten.scatter_reduce_.two, 0)
     reinplace.inplaceable_ops.setdefault(aten.scatter_reduce.two, in_place)
-    found = []
+    found: list[tuple[tuple[int, int], Any]] = []
 
     def inner(module: fx.GraphModule, *arguments: Any, **options: Any) -> Any:
         found.append((_arity(module), code := compile_fx_inner(module, *arguments, **options)))

@@ -34,12 +34,12 @@ def draw(groups: Sequence[Group], curves: Sequence[Curve], metric: str) -> Figur
         axes = figure.add_subplot(rows, columns, place)
         members = [(g, curve) for g, curve in zip(groups, curves, strict=True) if g.env == env]
         # A label keeps its colour from panel to panel, if there are enough to go round.
-        colours = _colours(labels if len(labels) <= len(COLOURS) else [g.label for g, _ in members])
+        palette = colours(labels if len(labels) <= len(COLOURS) else [g.label for g, _ in members])
         for group, curve in members:
-            _draw_group(axes, group, curve, colours[group.label])
+            _draw_group(axes, group, curve, palette[group.label])
         offline = {bool(group.runs[0].config.get("offline")) for group, _ in members}
         unit = " or ".join("updates" if kind else "simulator steps" for kind in sorted(offline))
-        _decorate(axes, env, unit, metric)
+        decorate(axes, env, unit, metric)
     caption = "Mean over seeds, with a 95% bootstrap band."
     if any(group.left_out for group in groups):
         caption += " Dotted runs are not in it; × failed."
@@ -69,7 +69,7 @@ def _draw_group(axes: Axes, group: Group, curve: Curve, colour: Any) -> None:
             )
 
 
-def _decorate(axes: Axes, env: str, unit: str, metric: str) -> None:
+def decorate(axes: Axes, env: str, unit: str, metric: str) -> None:
     axes.set_title(textwrap.fill(env, 50), fontsize=11, parse_math=False)
     axes.set_xlabel(unit)
     axes.set_ylabel(metric, parse_math=False)
@@ -90,7 +90,7 @@ def _legend(group: Group) -> str:
     return textwrap.fill(f"{group.label} ({about})", LEGEND_CHARACTERS)
 
 
-def _colours(labels: list[str]) -> dict[str, Any]:
+def colours(labels: list[str]) -> dict[str, Any]:
     if len(labels) <= len(COLOURS):
         return dict(zip(labels, COLOURS, strict=False))
     spread = colormaps["turbo"](np.linspace(0.03, 0.97, len(labels)))

@@ -1,9 +1,11 @@
 """Numbers and rows as text."""
 
 import math
-from collections.abc import Sequence
 
+from refrl.runner.markdown import markdown_table
 from refrl.scripts.intervals import Estimate
+
+__all__ = ["estimate_cells", "markdown_table"]
 
 
 def estimate_cells(estimate: Estimate | None) -> tuple[str, str]:
@@ -17,12 +19,3 @@ def estimate_cells(estimate: Estimate | None) -> tuple[str, str]:
         decimals = max(decimals, 1 - math.floor(math.log10(high - low)))
     form = f"z.{max(decimals, 0)}f" if decimals < 10 else "z.3e"
     return f"{value:{form}}", "-" if low is None else f"{low:{form}} to {high:{form}}"
-
-
-def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Padded, so that it also reads well on a terminal."""
-    cells = [[" ".join(str(x).split()).replace("|", r"\|") for x in row] for row in (header, *rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)
-    return "\n".join(f"| {line} |" for line in lines)

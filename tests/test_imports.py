@@ -9,7 +9,7 @@ MAY_IMPORT = {
     "envs": set(),
     "agents": {"buffers"},
     "runner": {"agents", "buffers", "envs"},
-    "scripts": {"agents", "buffers", "envs", "runner"},
+    "scripts": {"agents", "buffers", "envs", "runner", "train"},
 }
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from hydra._internal.callbacks import Callbacks
@@ -29,45 +29,72 @@ from refrl.runner.sweeps.tables import job_table
 RUN_SECTIONS = tuple(f"{group}." for group in GROUPS)
 
 
+class Sweep:
+    """The jobs that the overrides `typed` stand for. Entering it claims its folder."""
+
+    def __init__(
+        self,
+        loader: ConfigLoader,
+        config_name: str,
+        task: Callable[[DictConfig], Any],
+        typed: list[str],
+    ) -> None:
+        self._loader, self._config_name, self._task = loader, config_name, task
+        parser = OverridesParser.create(config_loader=loader)
+        overrides = parser.parse_overrides(typed)
+        try:
+            master = loader.load_configuration(config_name, typed, RunMode.MULTIRUN)
+        except ConfigCompositionException:  # A key may suit the swept agents, not the default one.
+            shared = [line for line in typed if not key_of(line).startswith(RUN_SECTIONS)]
+            master = loader.load_configuration(config_name, shared, RunMode.MULTIRUN)
+        from_files = [f"{k}={value}" for k, value in (master.hydra.sweeper.params or {}).items()]
+        by_key = {o.get_key_element(): o for o in [*parser.parse_overrides(from_files), *overrides]}
+        self._overrides = [o for o in by_key.values() if not o.is_hydra_override()]
+        _check(master, self._overrides)
+        self._master = master
+        self._context = HydraContext(config_loader=loader, callbacks=Callbacks(master))
+
+    def __enter__(self) -> Self:
+        master, context = self._master, self._context
+        with ExitStack() as resources:
+            self.folder = resources.enter_context(_claimed_folder(master))
+            planner = Planner(self._loader, master, self.folder)
+            self.launcher = Launcher(master, context, self._task, self.folder, resources)
+            context.callbacks.on_multirun_start(config=master, config_name=self._config_name)
+            self.search = None
+            if master.hydra.sweeper._target_.endswith("OptunaSweeper"):
+                from refrl.runner.sweeps.search import Search
+
+                self.search = Search(master, context, self._overrides, planner, self.launcher)
+            self.jobs = self.search.jobs if self.search else _grid(self._overrides, planner)
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._resources.__exit__(*failure)
+
+    def run(self) -> None:
+        """Run the jobs that are not finished, and show how each ended."""
+        with suppress(KeyboardInterrupt):  # The second Ctrl-C.
+            self.search.run() if self.search else self.launcher.run(self.jobs)
+        text = job_table(self.jobs) + (f"\n\n{self.search.results()}" if self.search else "")
+        say(f"\n{text}\n\nSweep folder: {self.folder}")
+        with replacing(self.folder / "sweep.md") as file:
+            file.write(f"{text}\n".encode())
+        self._context.callbacks.on_multirun_end(config=self._master, config_name=self._config_name)
+
+
 def run_sweep(
     loader: ConfigLoader, config_name: str, task: Callable[[DictConfig], Any], typed: list[str]
 ) -> None:
-    """Run the jobs that the overrides `typed` stand for, show how each ended, and exit."""
-    parser = OverridesParser.create(config_loader=loader)
-    overrides = parser.parse_overrides(typed)
-    try:
-        master = loader.load_configuration(config_name, typed, RunMode.MULTIRUN)
-    except ConfigCompositionException:  # A key may suit the swept agents and not the default one.
-        shared = [line for line in typed if not key_of(line).startswith(RUN_SECTIONS)]
-        master = loader.load_configuration(config_name, shared, RunMode.MULTIRUN)
-    from_files = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
-    by_key = {o.get_key_element(): o for o in [*parser.parse_overrides(from_files), *overrides]}
-    overrides = [o for o in by_key.values() if not o.is_hydra_override()]
-    _check(master, overrides)
-    context = HydraContext(config_loader=loader, callbacks=Callbacks(master))
-
-    with _claimed_folder(master) as folder, ExitStack() as resources:
-        planner = Planner(loader, master, folder)
-        launcher = Launcher(master, context, task, folder, resources)
-        context.callbacks.on_multirun_start(config=master, config_name=config_name)
-        search = None
-        if master.hydra.sweeper._target_.endswith("OptunaSweeper"):
-            from refrl.runner.sweeps.search import Search
-
-            search = Search(master, context, overrides, planner, launcher)
-        jobs = search.jobs if search else _grid(overrides, planner)
-        with suppress(KeyboardInterrupt):  # The second Ctrl-C.
-            search.run() if search else launcher.run(jobs)
-        text = job_table(jobs) + (f"\n\n{search.results()}" if search else "")
-        say(f"\n{text}\n\nSweep folder: {folder}")
-        with replacing(folder / "sweep.md") as file:
-            file.write(f"{text}\n".encode())
-        context.callbacks.on_multirun_end(config=master, config_name=config_name)
-
+    """Run a sweep, and exit with an error unless all of it went well."""
+    with Sweep(loader, config_name, task, typed) as sweep:
+        sweep.run()
+    jobs, search, signal = sweep.jobs, sweep.search, sweep.launcher.signal
     statuses = {job.outcome.status for job in jobs}
-    if launcher.signal or statuses & {"interrupted", "not run"}:
-        say(f"To continue: {continue_command(folder)}")
-        sys.exit(128 + launcher.signal if launcher.signal else 1)
+    if signal or statuses & {"interrupted", "not run"}:
+        say(f"To continue: {continue_command(sweep.folder)}")
+        sys.exit(128 + signal if signal else 1)
     # That some settings diverge is one of a search's findings.
     expected = {"finished", "diverged"} if search and search.best() else {"finished"}
     if failed := [job.label for job in jobs if job.outcome.status not in expected]:

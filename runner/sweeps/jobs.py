@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
-from refrl.runner.cli import HYDRA_ERRORS, explain
+from refrl.runner.cli import HYDRA_ERRORS, explain, without_hydra
 from refrl.runner.config import INCIDENTAL, checked
 from refrl.runner.folder import RunFolder
 
@@ -87,7 +87,7 @@ def checked_job(composed: DictConfig, folder: Path) -> DictConfig:
     before = HydraConfig.instance().cfg
     HydraConfig.instance().set_config(composed)
     try:
-        return checked(OmegaConf.masked_copy(composed, [str(k) for k in composed if k != "hydra"]))
+        return checked(without_hydra(composed))
     finally:
         HydraConfig.instance().cfg = before
 

@@ -1,7 +1,8 @@
-"""The table that ends a sweep. It is Markdown that also lines up on a terminal."""
+"""The table that ends a sweep."""
 
 from collections import Counter
 
+from refrl.runner.markdown import markdown_table
 from refrl.runner.sweeps.jobs import Job
 
 
@@ -23,9 +24,5 @@ def number(score: float | None) -> str:
 
 
 def table(rows: list[list[str]]) -> str:
-    """The first row is the heading. The last column may be long, and is not padded."""
-    cells = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    widths[-1] = min(widths[-1], 16)
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+    """The first row is the heading. The last column may hold a long error."""
+    return markdown_table(rows[0], rows[1:], last_width=16)

@@ -12,6 +12,7 @@ from torch.distributions import Categorical, Normal
 
 from refrl.agents.base import Progress
 from refrl.buffers import RolloutBuffer
+from refrl.errors import InputError
 from refrl.nested import map_leaves
 from refrl.randomness import RandomStream
 
@@ -44,9 +45,12 @@ EVERYTHING = {
     "normalize_reward": True,
     "normalized_clip": 1.5,
     "initial_log_std": -0.5,
+    "bootstrap_time_limits": True,
+    "advantage_scope": "minibatch",
 }
 NOTHING = EVERYTHING | dict.fromkeys(["batch_size", "value_clip_range", "max_grad_norm"])
 NOTHING |= {key: False for key, value in EVERYTHING.items() if value is True}
+AS_IN_2017 = EVERYTHING | {"bootstrap_time_limits": False, "advantage_scope": "rollout"}
 
 
 def make_buffer(agent, rows=ROWS, envs=ENVS):
@@ -123,7 +127,8 @@ class NaivePPO:
         ends = data["terminated"] | data["truncated"]
         reward = self.scaled(data["reward"].double(), ends)
         value, next_value = self.value(data["obs"]), self.value(data["next_obs"])
-        delta = reward + self.gamma * next_value * ~data["terminated"] - value
+        final = data["terminated"] if self.bootstrap_time_limits else ends
+        delta = reward + self.gamma * next_value * ~final - value
         advantage = torch.zeros_like(delta)
         for start, env in np.ndindex(TIME, ENVS):
             for t in range(start, TIME):
@@ -132,11 +137,15 @@ class NaivePPO:
                 ]
                 if ends[t, env]:
                     break
+        self.rollout_advantages = advantage.numpy()
         return rows | {"value": value.flatten(), "advantage": advantage.flatten()}
 
     def step(self, b):
         advantage, returns = b["advantage"], b["value"] + b["advantage"]
-        if self.normalize_advantage:
+        if self.advantage_scope == "rollout":
+            whole = self.rollout_advantages
+            advantage = (advantage - whole.mean()) / whole.std()
+        elif self.normalize_advantage:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_prob, entropy = self.log_prob_and_entropy(b["obs"], b["action"])
         ratio, eps = (log_prob - b["log_prob"]).exp(), self.clip_range
@@ -199,7 +208,9 @@ def compare_three_rollouts(action, settings):
     return updates, metrics
 
 
-@pytest.mark.parametrize("settings", [EVERYTHING, NOTHING], ids=["everything", "nothing"])
+@pytest.mark.parametrize(
+    "settings", [EVERYTHING, NOTHING, AS_IN_2017], ids=["everything", "nothing", "2017"]
+)
 @pytest.mark.parametrize("action", ACTIONS)
 def test_updates_equal_the_papers(action, settings):
     _, metrics = compare_three_rollouts(action, settings)
@@ -279,6 +290,16 @@ def test_orthogonal_layers_have_their_gains():
             rows = layer.weight / gain
             torch.testing.assert_close(rows @ rows.T, torch.eye(len(rows)))
             assert not layer.bias.any()
+
+
+def test_unit_norm_layers_have_their_norms():
+    agent = make_agent("ppo", hidden=[5, 5], orthogonal=False, unit_norm_init=True)
+    for network, last_norm in [(agent.actor, 0.01), (agent.critic, 1)]:
+        for layer, norm in zip(network[::2], [1, 1, last_norm], strict=True):
+            assert layer.weight.norm(dim=1).tolist() == pytest.approx([norm] * len(layer.weight))
+            assert not layer.bias.any()
+    with pytest.raises(InputError, match="orthogonal=false"):
+        make_agent("ppo", unit_norm_init=True)
 
 
 def rewards_of_one(terminated):

@@ -218,7 +218,8 @@ def test_updates_equal_a_naive_computation(monkeypatch, sizes, episodic, dropout
         for name, weights in agent.model.named_parameters():
             expected = naive.w[name]
             assert (grads[weights] - expected.grad).norm() < 1e-3 * expected.grad.norm(), name
-            assert_close(weights.double(), expected, rtol=0, atol=5e-5)
+            # A step is 3e-3. Adam magnifies the rounding of a gradient that is nearly 0.
+            assert_close(weights.double(), expected, rtol=0, atol=1.5e-4)
         for name, weights in agent.learner.target_critics.named_parameters("critics"):
             assert_close(weights.double(), naive.target[name], rtol=0, atol=1e-5)
     assert (naive.scale > 1) == wide

@@ -1,0 +1,3 @@
+from refrl.scripts.reproduce.cli import main
+
+main()

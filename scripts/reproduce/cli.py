@@ -1,0 +1,125 @@
+"""Runs a paper's tasks and seeds, and compares the returns with published ones.
+
+Ctrl-C saves and stops, and the same command continues. Words of the form key=value go to every
+job, such as launcher=slurm or wandb.mode=disabled.
+"""
+
+import argparse
+import io
+import sys
+from pathlib import Path
+
+from refrl.errors import InputError, RefrlError
+from refrl.files import replacing
+from refrl.runner.console import say
+from refrl.runner.sweeps.jobs import key_of
+from refrl.scripts.reproduce import comparison, results
+from refrl.scripts.reproduce.papers import NAMES, Paper, find_task, load_paper
+from refrl.scripts.reproduce.training import Request, run_paper
+
+RESULTS, REPORT, PICTURE = "results.jsonl", "report.md", "curves.png"
+# The config keys that this command sets, with what to type in their place.
+OWN_KEYS = {"env": "--tasks", "seed": "--seeds", "steps": "--steps", "out": "--out"}
+OWN_KEYS |= {"paper": "the paper's name alone", "sweep": "train.py"}
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        known = _gather(arguments)
+        signal, failed = None, []
+        for paper in arguments.papers:
+            if not (arguments.no_train or signal):
+                signal, more = run_paper(paper, _request(paper, arguments), known)
+                failed += more
+        _report(arguments)
+    except RefrlError as error:
+        sys.exit(f"Error: {error}")
+    if signal:
+        say("To continue, run the same command.")
+        sys.exit(128 + signal)
+    if failed:
+        sys.exit(f"Error: these jobs did not finish: {'; '.join(failed)}")
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("papers", nargs="+", metavar="PAPER", help=f"one or more of {', '.join(NAMES)}")
+    add("--tasks", nargs="+", default=[], metavar="TASK", help="such as Hopper-v5 (default: all)")
+    add("--seeds", nargs="+", default=[], metavar="SEED", help="such as 1 2 3 (default: all)")
+    add("--steps", help="of each run, such as 1e5 (default: the paper's)")
+    add("--out", type=Path, default=Path("outputs/reproduce"), help="default: outputs/reproduce")
+    add("--report", type=Path, metavar="FOLDER", help="for the table and plot (default: OUT/PAPER)")
+    add("--no-train", action="store_true", help="only compare the runs so far")
+    overrides = [word for word in words if "=" in word and not word.startswith("-")]
+    arguments = parser.parse_args([word for word in words if word not in overrides])
+    for override in overrides:
+        if instead := OWN_KEYS.get(key_of(override)):
+            raise InputError(f"{override} cannot be given here. Use {instead}.")
+    arguments.overrides = overrides
+    arguments.papers = [load_paper(name) for name in _listed(arguments.papers)]
+    arguments.tasks = [find_task(task, arguments.papers) for task in _listed(arguments.tasks)]
+    arguments.seeds = [_whole("--seeds", seed, 0) for seed in _listed(arguments.seeds)]
+    arguments.steps = arguments.steps and _whole("--steps", arguments.steps, 1)
+    arguments.out = arguments.out.expanduser()
+    default = arguments.out / "+".join(paper.name for paper in arguments.papers)
+    arguments.report = folder = (arguments.report or default).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --report a folder.")
+    for name in () if (folder / RESULTS).exists() else (REPORT, PICTURE):
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} is not from this command. Give another --report.")
+    return arguments
+
+
+def _listed(words: list[str]) -> list[str]:
+    """Commas part them too, as in a sweep."""
+    return list(dict.fromkeys(part for word in words for part in word.split(",") if part))
+
+
+def _whole(option: str, text: str, least: int) -> int:
+    try:
+        if float(text) >= least and float(text).is_integer():
+            return int(float(text))
+    except ValueError:
+        pass
+    raise InputError(f"{option} {text} is not valid. Give a whole number of at least {least}.")
+
+
+def _gather(arguments: argparse.Namespace) -> list[results.Result]:
+    folders = [arguments.out / paper.name for paper in arguments.papers]
+    return results.gather(arguments.report / RESULTS, folders)
+
+
+def _request(paper: Paper, arguments: argparse.Namespace) -> Request:
+    return Request(
+        tasks=[task for task in arguments.tasks or paper.tasks if task in paper.tasks],
+        seeds=arguments.seeds or list(range(1, paper.seeds + 1)),
+        steps=arguments.steps or paper.steps,
+        overrides=arguments.overrides,
+        out=arguments.out / paper.name,
+    )
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from refrl.scripts.reproduce.plot import draw  # Matplotlib is slow to import.
+
+    found, folder = _gather(arguments), arguments.report
+    series = comparison.arrange(arguments.papers, found)
+    if not (drawn := [one for one in series if one.reached]):
+        if arguments.no_train:
+            raise InputError(
+                f"No run under {arguments.out} has been evaluated. Leave --no-train out, or give "
+                "--out the folder of the runs."
+            )
+        return
+    results.write(folder / RESULTS, found)
+    text, picture = comparison.markdown(arguments.papers, series), io.BytesIO()
+    draw(drawn).savefig(picture, format="png")
+    title = ", ".join(paper.name for paper in arguments.papers)
+    page = f"# {title}\n\n![Learning curves]({PICTURE})\n\n{text}\n"
+    for name, data in ((REPORT, page.encode()), (PICTURE, picture.getvalue())):
+        with replacing(folder / name) as file:
+            file.write(data)
+    say(f"\n{text}\n\nWrote {REPORT}, {PICTURE} and {RESULTS} in {folder}")

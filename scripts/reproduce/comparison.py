@@ -1,0 +1,98 @@
+"""Sets our returns beside the published ones at the same step, as Markdown."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from refrl.scripts.intervals import t_interval
+from refrl.scripts.reproduce.papers import DEVIATIONS, SOURCES, Figure, Paper
+from refrl.scripts.reproduce.results import Result
+from refrl.scripts.tables import estimate_cells, markdown_table
+
+HEADER = ["settings", "task", "step", "seeds", "ours", "95% interval"]
+HEADER += ["published", "source", "verdict"]
+METHOD = (
+    "Ours is the mean over seeds of the evaluation at that step, with Student's interval. "
+    "Published is a mean ± the standard deviation over seeds. The verdict is `within` if the two "
+    f"means are at most {DEVIATIONS} of those deviations apart."
+)
+# Many envs step past a round number. An evaluation this little later still counts as at that step.
+SLACK = 1.01
+
+
+class Series(NamedTuple):
+    """The seeds of one task, with one set of settings."""
+
+    results: list[Result]
+    figures: dict[int, Figure]
+
+    @property
+    def label(self) -> str:
+        return self.results[0].label
+
+    @property
+    def task(self) -> str:
+        return self.results[0].task
+
+    @property
+    def reached(self) -> int:
+        return max(result.reached for result in self.results)
+
+    def at(self, step: int) -> list[float]:
+        """The return of each run that was evaluated there."""
+        curves = (result.curve for result in self.results)
+        near = ([v for s, v in curve.items() if step <= s <= SLACK * step] for curve in curves)
+        return [values[0] for values in near if values]
+
+
+def arrange(papers: list[Paper], results: list[Result]) -> list[Series]:
+    found = []
+    for paper in papers:
+        own = sorted((r for r in results if r.paper == paper.name), key=lambda r: r.key)
+        for (_, task), seeds in groupby(own, lambda result: (result.changes, result.task)):
+            found.append(Series(list(seeds), paper.figures.get(task, {})))
+    return found
+
+
+def markdown(papers: list[Paper], all_series: list[Series]) -> str:
+    rows = [row for series in all_series for row in _rows(series)]
+    parts = [markdown_table(HEADER, rows), METHOD] if rows else []
+    stopped = [r for series in all_series for r in series.results if r.status != "finished"]
+    notes = [f"{r.label}, {r.task}, seed {r.seed}: {r.status}." for r in stopped]
+    notes += [f"{p.name} {text}" for p in papers for text in _not_run(p, all_series)]
+    used = {row[7] for row in rows}
+    sections = {
+        "What is missing": notes,
+        "Departures": [f"{paper.name}: {text}" for paper in papers for text in paper.departures],
+        "Sources": [f"{name}: {text}" for name, text in SOURCES.items() if name in used],
+    }
+    for title, lines in sections.items():
+        if lines:
+            parts += [f"## {title}", "\n".join(f"- {line}" for line in lines)]
+    return "\n\n".join(parts)
+
+
+def _rows(series: Series) -> Iterator[list[str]]:
+    """One for each published step that a run has come to, and one for where the runs stand."""
+    published = [step for step in series.figures if series.at(step)]
+    beyond = series.reached > SLACK * max(published, default=0)
+    for step in [*sorted(published), *[series.reached] * beyond]:
+        returns = series.at(step)
+        estimate, total = t_interval(returns), len(series.results)
+        seeds = str(total) if len(returns) == total else f"{len(returns)} of {total}"
+        row = [series.label, series.task, f"{step:,}", seeds, *estimate_cells(estimate)]
+        if figure := series.figures.get(step):
+            quoted = f"{figure.mean:g} ± {figure.std:g}"
+            yield [*row, quoted, figure.source, figure.verdict(estimate.value)]
+        else:
+            later = [s for s in series.figures if s > step]
+            yield [*row, f"next at {min(later):,}" if later else "none", "-", "-"]
+
+
+def _not_run(paper: Paper, all_series: list[Series]) -> Iterator[str]:
+    own = {series.task: series.results for series in all_series if series.label == paper.name}
+    if absent := [task for task in paper.tasks if task not in own]:
+        yield f"has not been run on {', '.join(absent)}."
+    for task, results in own.items():
+        if (whole := sum(result.reached >= paper.steps for result in results)) < paper.seeds:
+            yield f"on {task} has {whole} of its {paper.seeds} seeds at {paper.steps:,} steps."

@@ -1,0 +1,128 @@
+# Each paper's tasks, seeds and steps, and the published figures that we compare with:
+# for each source and task, {step: [mean return, standard deviation over seeds]}.
+# The runs end where those figures do, and TD-MPC2 has only the tasks that we quote figures for.
+# `core_rate` is roughly the steps that one CPU core takes in a second, for a first estimate.
+sources:
+  TD3 paper: >-
+    The authors' 10 runs on v1 tasks, from github.com/sfujim/TD3 at 34770cc (MIT).
+  nnabla-rl: >-
+    Sony's 3 runs with the paper's settings on v2 tasks, from github.com/sony/nnabla-rl at d6c9999
+    (Apache-2.0). Their PPO keeps its learning rate, and bootstraps at time limits.
+  CleanRL: >-
+    Training returns of 3 runs on v4 tasks, with CleanRL's own settings, from
+    github.com/vwxyzjn/cleanrl at fe8d8a0 (MIT).
+  LA3P: >-
+    10 runs on v2 tasks, from github.com/baturaysaglam/LA3P at 15bf010 (MIT). Its uniform baseline
+    is weak, so it ranks the buffers better than it sets a level.
+  TD-MPC2 paper: >-
+    The authors' 3 runs, from github.com/nicklashansen/tdmpc2 at e9f5932 (MIT).
+
+sac_2018:
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 5
+  steps: 1000000
+  core_rate: 110
+  figures:
+    nnabla-rl:
+      HalfCheetah-v5: {20000: [25, 32], 50000: [2877, 373], 100000: [5233, 286], 1000000: [11106, 416]}
+      Hopper-v5: {20000: [333, 39], 50000: [586, 225], 100000: [1944, 805], 1000000: [3486, 63]}
+      Walker2d-v5: {20000: [190, 123], 50000: [342, 62], 100000: [685, 283], 1000000: [3380, 1248]}
+      Ant-v5: {20000: [47, 257], 50000: [714, 107], 100000: [587, 201], 1000000: [4682, 859]}
+    CleanRL:
+      Humanoid-v5: {1000000: [4996, 686]}
+
+td3_2018:
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Reacher-v5, InvertedPendulum-v5,
+    InvertedDoublePendulum-v5]
+  seeds: 10
+  steps: 1000000
+  core_rate: 160
+  figures:
+    TD3 paper:
+      HalfCheetah-v5: {20000: [476, 597], 50000: [3352, 851], 100000: [5514, 554], 1000000: [9567, 833]}
+      Hopper-v5: {20000: [150, 86], 50000: [285, 69], 100000: [660, 752], 1000000: [3391, 378]}
+      Walker2d-v5: {20000: [249, 79], 50000: [368, 145], 100000: [770, 586], 1000000: [4413, 1030]}
+      Ant-v5: {20000: [208, 113], 50000: [330, 106], 100000: [586, 185], 1000000: [4242, 1098]}
+      Reacher-v5: {20000: [-4.79, 0.21], 50000: [-4.67, 0.54], 100000: [-4.63, 0.40], 1000000: [-4.22, 0.63]}
+      InvertedPendulum-v5: {20000: [666, 409], 50000: [1000, 0], 100000: [1000, 0], 1000000: [1000, 0]}
+      InvertedDoublePendulum-v5: {20000: [9314, 2], 50000: [8171, 2667], 100000: [7180, 3384], 1000000: [8483, 2578]}
+
+ppo_2017:
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Reacher-v5, InvertedPendulum-v5,
+    InvertedDoublePendulum-v5, Swimmer-v5]
+  seeds: 3
+  steps: 1000000
+  core_rate: 2000
+  figures:
+    nnabla-rl:
+      HalfCheetah-v5: {50000: [-178, 20], 100000: [480, 65]}
+      Hopper-v5: {50000: [390, 63], 100000: [718, 49]}
+      Walker2d-v5: {50000: [321, 26], 100000: [428, 54]}
+      Reacher-v5: {50000: [-14.86, 1.67], 100000: [-8.22, 1.01], 1000000: [-5.56, 0.05]}
+      InvertedPendulum-v5: {50000: [1000, 0], 100000: [1000, 0], 1000000: [1000, 0]}
+      InvertedDoublePendulum-v5: {50000: [375, 53], 100000: [1276, 441], 1000000: [6915, 3438]}
+    CleanRL:
+      HalfCheetah-v5: {1000000: [1443, 46]}
+      Hopper-v5: {1000000: [2383, 272]}
+      Walker2d-v5: {1000000: [2288, 572]}
+
+td3_2020:
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 10
+  steps: 1000000
+  core_rate: 150
+  figures:
+    LA3P:
+      HalfCheetah-v5: {100000: [4339, 402], 1000000: [7825, 1448]}
+      Hopper-v5: {100000: [352, 50], 1000000: [2733, 959]}
+      Walker2d-v5: {100000: [356, 84], 1000000: [3286, 1075]}
+      Ant-v5: {100000: [462, 87], 1000000: [4042, 798]}
+      Humanoid-v5: {100000: [359, 88], 1000000: [4846, 277]}
+
+per_2016:
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 10
+  steps: 1000000
+  core_rate: 150
+  figures:
+    LA3P:
+      HalfCheetah-v5: {100000: [2966, 440], 1000000: [5136, 498]}
+      Hopper-v5: {100000: [413, 159], 1000000: [2453, 533]}
+      Walker2d-v5: {100000: [323, 90], 1000000: [3128, 1076]}
+      Ant-v5: {100000: [421, 98], 1000000: [4163, 571]}
+      Humanoid-v5: {100000: [352, 73], 1000000: [4952, 170]}
+
+lap_2020:
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 10
+  steps: 1000000
+  core_rate: 150
+  figures:
+    LA3P:
+      HalfCheetah-v5: {100000: [4629, 336], 1000000: [10022, 1410]}
+      Hopper-v5: {100000: [337, 145], 1000000: [3044, 945]}
+      Walker2d-v5: {100000: [264, 69], 1000000: [3782, 972]}
+      Ant-v5: {100000: [480, 117], 1000000: [4507, 1165]}
+      Humanoid-v5: {100000: [399, 65], 1000000: [4934, 159]}
+
+tdmpc2_2024:
+  tasks: [cartpole-swingup, cartpole-balance, cup-catch, finger-spin, reacher-easy,
+    pendulum-swingup, acrobot-swingup, cheetah-run, walker-walk, walker-run,
+    humanoid-walk, dog-run]
+  seeds: 3
+  steps: 4000000
+  core_rate: 2
+  figures:
+    TD-MPC2 paper:
+      cartpole-swingup: {100000: [839, 35], 1000000: [876, 8], 4000000: [877, 8]}
+      cartpole-balance: {100000: [998, 1], 1000000: [975, 33], 4000000: [998, 2]}
+      cup-catch: {100000: [981, 6], 1000000: [986, 4], 4000000: [984, 3]}
+      finger-spin: {100000: [948, 28], 1000000: [986, 1], 4000000: [990, 1]}
+      reacher-easy: {100000: [937, 54], 1000000: [983, 4], 4000000: [987, 2]}
+      pendulum-swingup: {100000: [724, 120], 1000000: [819, 38], 4000000: [838, 42]}
+      acrobot-swingup: {100000: [179, 70], 1000000: [518, 54], 4000000: [663, 42]}
+      cheetah-run: {100000: [519, 68], 1000000: [844, 84], 4000000: [896, 34]}
+      walker-walk: {100000: [962, 10], 1000000: [980, 3], 4000000: [981, 3]}
+      walker-run: {100000: [723, 28], 1000000: [842, 10], 4000000: [877, 7]}
+      humanoid-walk: {100000: [2, 0], 1000000: [628, 13], 4000000: [912, 6]}
+      dog-run: {100000: [27, 14], 1000000: [170, 101], 4000000: [682, 21]}

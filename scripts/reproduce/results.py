@@ -1,0 +1,97 @@
+"""results.jsonl: each run's evaluation curve, which outlives the run's folder."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from refrl.errors import InputError
+from refrl.files import replacing
+from refrl.runner.cli import compose
+from refrl.runner.config import INCIDENTAL, checked, experiment, plain, without_implied
+from refrl.scripts.report_runs import Run, find_runs, read_run
+
+FORMAT_VERSION = 1
+
+
+class Result(NamedTuple):
+    paper: str
+    changes: str  # The settings that differ from the paper's preset, if any do.
+    task: str
+    seed: int
+    status: str  # As in `Run`.
+    curve: dict[int, float]
+    origin: dict[str, Any]  # The commit, the hardware and the seconds taken.
+
+    @property
+    def key(self) -> tuple[str, str, str, int]:
+        return self.paper, self.changes, self.task, self.seed
+
+    @property
+    def label(self) -> str:
+        return f"{self.paper} {self.changes}".strip()
+
+    @property
+    def reached(self) -> int:
+        return max(self.curve, default=0)
+
+
+def gather(file: Path, folders: Iterable[Path]) -> list[Result]:
+    """Those of the file and of the runs under `folders`. Of two of one run, the longer counts."""
+    holding_runs = [folder for folder in folders if any(folder.glob("*/metrics.jsonl"))]
+    runs = [read_run(path, "eval/return") for path in find_runs(holding_runs)]
+    fresh = [_result(run) for run in runs if run.config.get("paper")]
+    by_length = sorted([*_read(file), *fresh], key=lambda result: result.reached)
+    return sorted({result.key: result for result in by_length}.values(), key=lambda r: r.key)
+
+
+def write(file: Path, results: list[Result]) -> None:
+    rows = [{"format_version": FORMAT_VERSION, **result._asdict()} for result in results]
+    with replacing(file) as stream:
+        stream.write("".join(f"{json.dumps(row)}\n" for row in rows).encode())
+
+
+def changes(paper: str, task: str, settings: dict[str, Any]) -> str:
+    """How `settings`, by dotted key, differ from the preset's in what is learned or scored."""
+    preset = _preset(paper, task)
+    own = {k: v for k, v in without_implied(settings).items() if not k.startswith(INCIDENTAL)}
+    differing = [k for k in sorted(preset | own) if k != "seed" and own.get(k) != preset.get(k)]
+    words = [f"{key}={json.dumps(own.get(key), separators=(',', ':'))}" for key in differing]
+    return " ".join(word.replace('"', "") for word in words if "._" not in word)
+
+
+@cache
+def _preset(paper: str, task: str) -> dict[str, Any]:
+    return experiment(plain(checked(compose([f"paper={paper}", f"env={task}"]))))
+
+
+def _result(run: Run) -> Result:
+    summary, paper = run.summary, run.config["paper"]
+    hardware = summary.get("hardware", {})
+    origin = {
+        "commit": summary.get("commit"),
+        "hardware": hardware.get("gpu") or hardware.get("cpu"),
+        "seconds": round(summary.get("seconds", 0)),
+    }
+    curve = {step: float(f"{value:.6g}") for step, value in run.curve.items()}
+    differing = changes(paper, run.env, run.config)
+    return Result(paper, differing, run.env, run.seed, run.status, curve, origin)
+
+
+def _read(file: Path) -> list[Result]:
+    results = []
+    for number, line in enumerate(file.read_bytes().splitlines() if file.exists() else [], 1):
+        try:
+            row = json.loads(line)
+            version = row.pop("format_version")
+            if version <= FORMAT_VERSION:
+                curve = {int(step): float(value) for step, value in row["curve"].items()}
+                results.append(Result(**row | {"curve": curve}))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(
+                f"Line {number} of {file} is not a result. Restore it, or give another --report."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"{file} has format version {version}. Upgrade refrl.")
+    return results

@@ -1,0 +1,75 @@
+"""Runs those of a paper's runs that have no result yet, as one sweep."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from refrl.errors import InputError, RefrlError
+from refrl.runner.cli import HYDRA_ERRORS, config_loader, explain
+from refrl.runner.config import flatten, plain
+from refrl.runner.console import say, warn
+from refrl.runner.sweeps.command import Sweep
+from refrl.runner.sweeps.jobs import Job, key_of
+from refrl.scripts.reproduce.forecast import Forecast
+from refrl.scripts.reproduce.papers import Paper
+from refrl.scripts.reproduce.results import Result, changes
+from refrl.train import train
+
+
+class Request(NamedTuple):
+    tasks: list[str]
+    seeds: list[int]
+    steps: int
+    overrides: list[str]
+    out: Path
+
+
+def run_paper(paper: Paper, request: Request, known: list[Result]) -> tuple[int | None, list[str]]:
+    """Returns the signal that stopped it, if one did, and the jobs that did not finish."""
+    if not request.tasks:
+        return None, []
+    typed, steps = _overrides(paper, request), request.steps
+    done = {result.key for result in known if result.reached >= steps}
+    with ExitStack() as resources:
+        try:
+            sweep = resources.enter_context(Sweep(config_loader(typed), "config", train, typed))
+        except HYDRA_ERRORS as error:
+            raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
+        jobs = sweep.jobs = [job for job in sweep.jobs if _key(job) not in done]
+        say(f"{paper.name}: {len(jobs)} run{'s' * (len(jobs) != 1)} of {steps:,} steps to go.")
+        if jobs:
+            if steps < (first := min(step for x in paper.figures.values() for step in x)):
+                warn(f"The first published figure to compare with is at step {first:,}.")
+            at_once = min(sweep.launcher.jobs_at_once(jobs) or len(jobs), len(jobs))
+            with Forecast([job.folder for job in jobs], steps, at_once).announcing(paper.core_rate):
+                sweep.run()
+    unfinished = [job for job in jobs if job.outcome.status != "finished"]
+    return sweep.launcher.signal, [f"{paper.name} {job.label}" for job in unfinished]
+
+
+def _overrides(paper: Paper, request: Request) -> list[str]:
+    own = list(request.overrides)
+    has_joblib = find_spec("hydra_plugins") and find_spec("hydra_plugins.hydra_joblib_launcher")
+    if has_joblib and not {"launcher", "hydra/launcher"} & set(map(key_of, own)):
+        own.append("launcher=joblib")
+    return [
+        *own,
+        "hydra.mode=MULTIRUN",
+        # Seeds change slowest, so that a sweep which is stopped early has touched every task.
+        f"seed={','.join(map(str, request.seeds))}",
+        f"env={','.join(request.tasks)}",
+        f"paper={paper.name}",
+        f"steps={request.steps}",
+        f"out={QuotedString(str(request.out), Quote.single).with_quotes()}",
+    ]
+
+
+def _key(job: Job) -> tuple[str, str, str, int] | None:
+    """That of its `Result`."""
+    if (config := job.config) is None:
+        return None
+    differing = changes(config.paper, config.env.id, flatten(plain(config)))
+    return config.paper, differing, config.env.id, config.seed

@@ -1,0 +1,185 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from runs import ROOT, assert_same_run, summary
+
+from refrl.errors import InputError
+from refrl.runner.cli import compose
+from refrl.runner.config import checked
+from refrl.runner.launch import CONFIG_FOLDER
+from refrl.scripts.reproduce import cli, comparison, results
+from refrl.scripts.reproduce.forecast import Forecast, duration
+from refrl.scripts.reproduce.papers import NAMES, Figure, load_paper
+from refrl.scripts.reproduce.results import Result
+
+SMALL = ["wandb.mode=disabled", "device=cpu", "threads=1", "agent.hidden=[8]", "eval.episodes=1"]
+SMALL += ["eval.every=50", "--tasks", "invertedpendulum"]
+IN_PROCESS = [*SMALL, "hydra/launcher=basic"]
+
+
+def result(seed, curve, status="finished", task="HalfCheetah-v5", changes=""):
+    return Result("td3_2018", changes, task, seed, status, curve, {})
+
+
+def table_of(found):
+    papers = [load_paper("td3_2018")]
+    text = comparison.markdown(papers, comparison.arrange(papers, found))
+    lines = [line for line in text.splitlines() if line.startswith("|")][2:]
+    return [[cell.strip() for cell in line.split("|")[3:-1]] for line in lines], text
+
+
+def test_every_preset_is_a_paper_with_departures_and_figures_of_its_own_tasks():
+    assert set(NAMES) == {file.stem for file in (CONFIG_FOLDER / "paper").iterdir()}
+    for paper in map(load_paper, NAMES):
+        assert paper.departures
+        assert all(text.endswith(".") for text in paper.departures)
+        assert set(paper.figures) <= set(paper.tasks)
+        config = checked(compose([f"paper={paper.name}"]))
+        assert config.steps == paper.steps
+        assert not any(s % config.eval.every for steps in paper.figures.values() for s in steps)
+
+
+@pytest.mark.parametrize(
+    ("ours", "verdict"), [(79.9, "below"), (80, "within"), (120, "within"), (120.1, "above")]
+)
+def test_the_verdict_allows_two_published_deviations(ours, verdict):
+    assert Figure(100, 10, "").verdict(ours) == verdict
+
+
+def test_ours_stands_beside_the_published_figure_of_the_same_step():
+    found = [
+        result(1, {20_000: 100, 50_000: 9000, 100_000: 1000, 120_000: 7}),
+        result(2, {20_000: 200, 50_000: 9000}, "failed"),
+        result(3, {20_016: 600}, "unfinished"),  # Many envs step past the round number.
+    ]
+    rows, text = table_of(found)
+    # The standard error is √(70,000 / 3) = 152.75, and Student's factor 4.303.
+    assert rows == [
+        ["20,000", "3", "300.0", "-357.2 to 957.2", "476 ± 597", "TD3 paper", "within"],
+        ["50,000", "2 of 3", "9000", "9000 to 9000", "3352 ± 851", "TD3 paper", "above"],
+        ["100,000", "1 of 3", "1000", "-", "5514 ± 554", "TD3 paper", "below"],
+        ["120,000", "1 of 3", "7.000", "-", "next at 1,000,000", "-", "-"],
+    ]
+    assert "seed 2: failed" in text
+    assert "has not been run on Hopper-v5, Walker2d-v5" in text
+    assert "on HalfCheetah-v5 has 0 of its 10 seeds at 1,000,000 steps" in text
+
+
+def test_changed_settings_are_never_averaged_with_the_papers():
+    found = [result(1, {20_000: 1}), result(1, {20_000: 3}, changes="agent.lr=1")]
+    assert [row[2] for row in table_of(found)[0]] == ["1.000", "3.000"]
+    assert "has not been run on HalfCheetah-v5" in table_of(found[1:])[1]
+
+
+def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsys):
+    def stored():
+        return results.gather(tmp_path / "td3_2018" / "results.jsonl", [])
+
+    def reproduce(*more):
+        cli.main(["td3_2018", "--out", str(tmp_path), *IN_PROCESS, *more])
+        return capsys.readouterr().out
+
+    said = reproduce("--seeds", "1", "--steps", "50")
+    assert said.index("That is about a minute or two") < said.index("Job: ")
+    assert "2 runs of 100 steps to go" in reproduce("--seeds", "1,2", "--steps", "1e2")
+    first, second = sorted(tmp_path.glob("td3_2018/*seed=*"))
+    assert [(r.seed, list(r.curve)) for r in stored()] == [(1, [50, 100]), (2, [50, 100])]
+    assert stored()[0].curve[100] == summary(first)["eval_return"]
+    assert stored()[0].changes == "agent.hidden=[8] eval.episodes=1"
+    assert (tmp_path / "td3_2018" / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+    before = stored()
+    second.rename(tmp_path / "elsewhere")
+    assert "0 runs of 50 steps to go" in reproduce("--seeds", "1", "2", "--steps", "50")
+    assert "| 100  | 2 " in reproduce("--no-train")
+    assert stored() == before
+
+
+@pytest.mark.slow
+def test_a_stopped_command_reports_and_then_continues_exactly(tmp_path):
+    def command(out):
+        words = ["td3_2018", *SMALL, "--seeds", "1", "2", "--steps", "1500", "--out", out]
+        return [sys.executable, "-m", "refrl.scripts.reproduce", *words]
+
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(ROOT)}, "text": True}
+    with subprocess.Popen(command("parts"), stdout=subprocess.PIPE, **options) as process:
+        while process.poll() is None and not any(tmp_path.glob("parts/*/*/best_policy.pt")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGTERM)
+        said = process.communicate(timeout=120)[0]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert ": unfinished" in said
+    assert said.endswith("To continue, run the same command.\n")
+    for out in ("parts", "whole"):
+        subprocess.run(command(out), check=True, **options)
+    jobs = list(tmp_path.glob("whole/*/*seed=*"))
+    assert len(jobs) == 2
+    for job in jobs:
+        assert_same_run(job, tmp_path / "parts" / "td3_2018" / job.name)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["td3_2017"], "Did you mean td3_2018"),
+        (["td3_2018", "--tasks", "Hoper-v5"], "Did you mean Hopper-v5"),
+        (["td3_2018", "--steps", "0"], "--steps 0 is not valid"),
+        (["td3_2018", "--steps", "inf"], "--steps inf is not valid"),
+        (["td3_2018", "--seeds", "x"], "--seeds x is not valid"),
+        (["td3_2018", "seed=3"], "Use --seeds"),
+        (["td3_2018", "--seeds", "1", "--tasks", "Ant", "stepz=3"], "stepz is not a config key"),
+        (["td3_2018", "--seeds", "1", "--tasks", "Ant", "agent.lr=0"], "agent.lr=0 is not valid"),
+        (["td3_2018", "--no-train"], "No run under .* has been evaluated"),
+        (["td3_2018", "--report", "."], "report.md is not from this command"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "report.md").write_text("mine")
+    with pytest.raises(SystemExit, match=f"Error: .*{message}"):
+        cli.main(words)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format_version": 2}', "Upgrade"), ('{"format_v', "Line 1 of")]
+)
+def test_a_newer_or_damaged_results_file_is_refused(tmp_path, text, message):
+    (file := tmp_path / "results.jsonl").write_text(text)
+    with pytest.raises(InputError, match=message):
+        results.gather(file, [])
+
+
+def test_the_forecast_leaves_out_the_warm_up_and_compiling(tmp_path):
+    def log(job, step, updates, seconds):
+        (tmp_path / job).mkdir(exist_ok=True)
+        row = {"step": step, "train/updates": updates, "time/seconds": seconds}
+        with (tmp_path / job / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps(row) + "\n")
+        return forecast.measured_rate()
+
+    forecast = Forecast([tmp_path / job for job in "abcd"], steps=100_000, at_once=2)
+    assert forecast.seconds_left(100) == 2000
+    assert log("a", 10_000, 0, 2) is None
+    assert log("a", 11_000, 1000, 90) is None
+    assert log("a", 12_000, 2000, 100) is None
+    assert log("a", 20_000, 10_000, 180) == 100
+    assert forecast.seconds_left(100) == 1900
+    assert [duration(s) for s in (100, 1900, 9000, 4e5)] == [
+        *("a minute or two", "32 minutes", "2 hours", "5 days")
+    ]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((ROOT / "docs" / "baselines").glob("*/")), ids=lambda folder: folder.name
+)
+def test_the_documented_tables_follow_from_the_kept_results(folder):
+    page = (folder / "report.md").read_text()
+    papers = [load_paper(name) for name in page.splitlines()[0][2:].split(", ")]
+    series = comparison.arrange(papers, results.gather(folder / "results.jsonl", []))
+    assert page.endswith(f"{comparison.markdown(papers, series)}\n")
