@@ -25,6 +25,8 @@ ENTROPY_SHARE = 0.5
 
 
 class DiscreteSAC(OffPolicyAgent):
+    traced_in_this_class = ("_learn",)
+
     def __init__(
         self,
         observation_space: spaces.Space[Any],

@@ -26,8 +26,7 @@ class OffPolicyAgent(Agent):
     """
 
     compiled_methods = ("_learn",)
-    captured_methods = ("_choose",)
-    traced_methods = ("_choose", "_learn")
+    captured_methods = traced_methods = ("_choose",)
     policy_parts = ("encoder", "actor")
 
     def __init__(
@@ -58,7 +57,7 @@ class OffPolicyAgent(Agent):
         self.batch_size = batch_size
         self.tau = tau
         self.warmup_steps = warmup_steps
-        self.learning_starts = warmup_steps if learning_starts is None else learning_starts
+        self.learning_starts = learning_starts
         self.refill_steps = max(warmup_steps, batch_size)
         self.updates_per_step = updates_per_step
         self.update_after_episodes = update_after_episodes
@@ -88,7 +87,8 @@ class OffPolicyAgent(Agent):
         return Decision(self._choose(obs, noise.zero_() if mode == "greedy" else noise), state, {})
 
     def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
-        decisions = max(0, steps - self.learning_starts) / self.progress.action_repeat
+        start = self.warmup_steps if self.learning_starts is None else self.learning_starts
+        decisions = max(0, steps - start) / self.progress.action_repeat
         return math.floor(round(decisions * self.updates_per_step, 6))
 
     def updates_due(self, buffer: ReplayBuffer) -> int:

@@ -30,8 +30,8 @@ class PPO(Agent):
     """
 
     compiled_methods = ("_learn",)
-    captured_methods = ("_choose",)
-    traced_methods = ("_choose", "_learn")
+    captured_methods = traced_methods = ("_choose",)
+    traced_in_this_class = ("_learn",)
     policy_parts = ("encoder", "actor", "head")
     advantage_moments: Tensor  # The rollout's mean and standard deviation.
 

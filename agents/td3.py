@@ -17,6 +17,8 @@ from refrl.randomness import RandomStream
 class TD3(OffPolicyAgent):
     """Noise is on the scale of actions in [-1, 1]."""
 
+    traced_in_this_class = ("_learn",)
+
     def __init__(
         self,
         observation_space: spaces.Space[Any],

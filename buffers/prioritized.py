@@ -25,7 +25,7 @@ class PrioritizedBuffer(ReplayBuffer):
     """
 
     captured_methods = (*ReplayBuffer.captured_methods, "_set_priorities")
-    traced_methods = (*ReplayBuffer.traced_methods, "_set_priorities")
+    traced_in_this_class = ("_add", "_set_priorities")
     prioritized = True
 
     def __init__(
@@ -162,6 +162,8 @@ class LapBuffer(PrioritizedBuffer):
     The mass is max(|δ|, `min_priority`)^α and there are no importance weights. It goes with a
     Huber loss whose threshold is `min_priority`, which the agents then use.
     """
+
+    traced_in_this_class = PrioritizedBuffer.traced_in_this_class
 
     def __init__(
         self,

@@ -29,7 +29,8 @@ class ReplayBuffer(Buffer):
     """
 
     captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw", "_draw_windows")
-    traced_methods: ClassVar[tuple[str, ...]] = ("_add", "_draw", "_draw_windows")
+    traced_methods: ClassVar[tuple[str, ...]] = ("_draw", "_draw_windows")
+    traced_in_this_class: ClassVar[tuple[str, ...]] = ("_add",)
     # The critic's loss is squared up to this TD error and linear beyond. None is always squared.
     huber_threshold: float | None = None
     prioritized = False
@@ -86,6 +87,7 @@ class ReplayBuffer(Buffer):
 
     def extend(self, block: Mapping[str, Nest], envs: Sequence[int] | None = None) -> None:
         """Append consecutive steps, each field [time, env, ...], to all envs or only to `envs`."""
+        self._written = True
         if envs is None:
             return super().extend(block)
         if not len(envs) or len(set(envs) & set(range(self.num_envs))) != len(envs):
@@ -178,7 +180,6 @@ class ReplayBuffer(Buffer):
 
     def _append(self, block: dict[str, Nest], envs: Tensor | None = None) -> None:
         envs = self.all_envs if envs is None else envs
-        self._written = True
         steps = len(block["reward"])
         # A step takes at most two rows, and one write must not lap itself.
         most = (self.rows - self.window - self.history) // 2

@@ -20,7 +20,7 @@ class RolloutBuffer(Buffer):
     A rollout may instead be whole episodes. They lie end to end, as the steps of one env do.
     """
 
-    traced_methods = ("_put",)
+    traced_in_this_class = ("_put",)
 
     def __init__(
         self,

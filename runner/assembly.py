@@ -1,5 +1,6 @@
 """Builds a run's parts, and brings them to the state of its checkpoint if it has one."""
 
+import math
 import re
 from contextlib import ExitStack, closing
 from typing import Any
@@ -40,8 +41,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     settings = plain(config.agent)
     if config.offline:  # Each step is then one update.
         settings |= {"warmup_steps": 0, "updates_per_step": 1}
-        settings.pop("learning_starts", None)
-        settings.pop("update_after_episodes", None)
+        if "update_after_episodes" in settings:
+            settings |= {"learning_starts": None, "update_after_episodes": False}
     tasks = describe_tasks(env, config.env.action_repeat)
     agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
     if config.init_from and not saved:
@@ -98,6 +99,9 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     loop = Loop(config, agent, buffer, collector, evaluator, record)
     if saved:
         _resume(loop, saved)
+    longest = (env.max_episode_steps or math.inf) * config.env.num_envs
+    if settings.get("update_after_episodes") and longest > config.steps:
+        warn("With agent.update_after_episodes, nothing is learned unless an episode ends in time.")
     ended = agent.progress.schedule_steps
     if config.steps > ended and config.agent.get("anneal_lr"):
         warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")

@@ -24,7 +24,8 @@ from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
 from refrl.runner.config import unknown_key
 from refrl.runner.console import say
-from refrl.runner.launch import CONFIG_FOLDER, FileConfigSource, continue_command, in_sweep
+from refrl.runner.launch import CONFIG_FOLDER, continue_command, in_sweep
+from refrl.runner.yaml_files import FileConfigSource
 
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException, ValueError)
 # The extra that brings each of Hydra's plugins.
@@ -74,7 +75,7 @@ def prepare_hydra(overrides: list[str]) -> None:
     ConfigStore.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda condition, yes, no: yes if condition else no,
-        "if_in": lambda value, options, yes, no: yes if value in options else no,
+        "if_task": lambda id, names, yes, no: yes if str(id).rpartition("-v")[0] in names else no,
         "either": lambda value, fallback: fallback if value is None else value,
         "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
         "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,

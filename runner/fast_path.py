@@ -3,7 +3,9 @@
 Agents, buffers and envs name their hot methods in `compiled_methods` and `captured_methods`. Such
 a method takes and returns fixed-shape tensors, updates its state in place, draws no random
 numbers and never waits for the device. `accelerate` swaps it for a faster equal. On a CPU, those
-in `traced_methods` are compiled in a way that makes each call cheaper.
+in `traced_methods` are compiled in a way that makes each call cheaper, and so are those in
+`traced_in_this_class`. A subclass does not inherit that list, as its own Python would then run
+only once.
 """
 
 import os
@@ -87,7 +89,7 @@ def accelerate(
         torch.compiler.reset()  # Or a sweep's earlier jobs would count as recompiles.
         torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
     for part in parts:
-        traced = getattr(part, "traced_methods", ()) if part.device.type == "cpu" else ()
+        traced = _traced_methods(part) if part.device.type == "cpu" else ()
         captured = (*part.compiled_methods, *part.captured_methods)
         for name in dict.fromkeys((*captured, *traced)):
             *path, attribute = name.split(".")
@@ -100,3 +102,10 @@ def accelerate(
             if cuda_graphs and part.device.type == "cuda":
                 method = Graphed(method)
             setattr(owner, attribute, method)
+
+
+def _traced_methods(part: Any) -> tuple[str, ...]:
+    own = vars(type(part)).get("traced_in_this_class", ())
+    # An instance may have had a method replaced, too.
+    intact = not any(callable(getattr(type(part), name, None)) for name in vars(part))
+    return *getattr(part, "traced_methods", ()), *(own if intact else ())

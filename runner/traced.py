@@ -6,7 +6,7 @@ update takes. This hands one trace to the same compiler, and then calls the gene
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -17,12 +17,27 @@ from refrl.runner.constants import Constants
 MOST_RETRACES = 8  # As in `torch.compile`.
 
 
-class _Variant(NamedTuple):
-    code: Callable[
-        [list[Tensor]], Any
-    ]  # From the state and the arguments' tensors to the result's.
-    state: list[Tensor]
-    result: Any  # The result's form.
+class _Variant:
+    """The code for one form of the arguments."""
+
+    def __init__(self, code: Callable[[list[Tensor]], Any], owned: list[Tensor], result: Any):
+        self.code = code  # From the state and the arguments' tensors to the result's.
+        self.result = result  # The result's form.
+        self._owned = owned
+        self._state = [tensor.detach() for tensor in owned]
+        self._addresses = list(map(Tensor.data_ptr, owned))
+
+    def state(self) -> list[Tensor] | None:
+        """It follows an assignment to `.data`, and is None if that changed a tensor's layout."""
+        if (addresses := list(map(Tensor.data_ptr, self._owned))) != self._addresses:
+            if list(map(_layout, self._owned)) != list(map(_layout, self._state)):
+                return None
+            self._state, self._addresses = [x.detach() for x in self._owned], addresses
+        return self._state
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
 
 
 class Traced:
@@ -35,15 +50,16 @@ class Traced:
         self._variants: dict[Any, _Variant] = {}
         self._retraces = 0
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **options: Any) -> Any:
         tensors: list[Tensor] = []
-        form = _split(args, tensors)
+        form = _split((args, options) if options else args, tensors), bool(options)
         if name := self._constants.changed():
             self._forget(name)
         variant = self._variants.get(form)
-        if variant is None:
-            variant = self._variants[form] = self._trace(form, tensors)
-        return _join(variant.result, iter(variant.code(variant.state + tensors)))
+        if variant is None or (state := variant.state()) is None:
+            variant = self._variants[form] = self._trace(*form, tensors)
+            state = variant.state() or []
+        return _join(variant.result, iter(variant.code(state + tensors)))
 
     def _forget(self, changed: str) -> None:
         if self._retraces == MOST_RETRACES:
@@ -55,7 +71,7 @@ class Traced:
         self._retraces += 1
         self._constants, self._variants = Constants(), {}
 
-    def _trace(self, form: Any, tensors: list[Tensor]) -> _Variant:
+    def _trace(self, form: Any, has_options: bool, tensors: list[Tensor]) -> _Variant:
         """On fake tensors, so that tracing changes no state."""
         from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -65,7 +81,9 @@ class Traced:
 
         def on_tensors(*inputs: Tensor) -> list[Tensor]:
             outputs: list[Tensor] = []
-            forms.append(_split(self.function(*_join(form, iter(inputs))), outputs))
+            given = _join(form, iter(inputs))
+            args, options = given if has_options else (given, {})
+            forms.append(_split(self.function(*args, **options), outputs))
             return outputs
 
         inputs = [x.detach().clone() for x in tensors]  # Two arguments may be one tensor today.
@@ -73,7 +91,7 @@ class Traced:
         with self._constants.recording(self.function), _as_compiling():
             graph, state = _with_state_as_inputs(trace(*inputs))
         if self._generate:
-            return _Variant(generate(graph, state + inputs), state, forms[0])
+            return _Variant(generate(graph, [x.detach() for x in state] + inputs), state, forms[0])
         return _Variant(lambda tensors: graph(*tensors), state, forms[0])
 
 
@@ -99,7 +117,7 @@ def _with_state_as_inputs(module: fx.GraphModule) -> tuple[fx.GraphModule, list[
         if id(tensor) not in inputs:
             with graph.inserting_before(first):
                 inputs[id(tensor)] = graph.placeholder(f"state_{len(state)}")
-            state.append(tensor.detach())
+            state.append(tensor)
         node.replace_all_uses_with(inputs[id(tensor)])
         graph.erase_node(node)
     # In a new module: the old one's tensors would count as aliases of the inputs, and be copied.

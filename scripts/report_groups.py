@@ -102,9 +102,9 @@ def _settings(run: Run) -> dict[str, Any]:
     # An extended run kept the schedules of its first length, unlike one that was long at once.
     first_length = run.summary.get("choices", {}).get("schedule_steps", settings["steps"])
     has_schedule = settings.get("agent.anneal_lr") or settings.get("buffer.beta", 1) != 1
-    settings.pop("schedule_steps", None)
-    if has_schedule and first_length != settings["steps"]:
-        settings["schedule_steps"] = first_length
+    asked = settings.pop("schedule_steps", None)
+    if (has_schedule or asked) and (length := asked or first_length) != settings["steps"]:
+        settings["schedule_steps"] = length
     return settings
 
 

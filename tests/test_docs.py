@@ -1,11 +1,15 @@
+import argparse
 import re
 import shlex
+from importlib import import_module
 
 import pytest
 from runs import ROOT, compose
 
 from refrl.envs.names import DMC_TASKS
 from refrl.runner.config import checked
+from refrl.runner.rules import RULES
+from refrl.scripts.reproduce import cli as reproduce
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HELP = ROOT / "configs" / "hydra" / "help" / "refrl.yaml"
@@ -14,6 +18,11 @@ COMMANDS = {
     for page in [*PAGES, HELP]
     for command in re.findall(r"python \S*train\.py ([^`#\n]*)", page.read_text())
     if "--" not in command
+}
+SCRIPTS = {
+    (script, arguments.strip())
+    for page in PAGES
+    for script, arguments in re.findall(r"python -m scripts\.(\w+)([^`#\n]*)", page.read_text())
 }
 
 
@@ -26,7 +35,39 @@ def test_every_command_composes_and_passes_the_checks(command):
     if "-m" in words:
         words = [word.split(",")[0] for word in words if word != "-m"]
     config = checked(compose(*words))
-    assert config.agent.name == next((w[6:] for w in words if w.startswith("agent=")), "sac")
+    default = config.agent.get("_settings_for_", "sac")
+    assert config.agent.name == next((w[6:] for w in words if w.startswith("agent=")), default)
+
+
+class Parsed(Exception):
+    pass
+
+
+@pytest.mark.parametrize(("script", "arguments"), sorted(SCRIPTS))
+def test_every_scripts_command_is_understood(monkeypatch, tmp_path, script, arguments):
+    words = shlex.split(arguments)
+    monkeypatch.chdir(tmp_path)
+    if script == "reproduce":
+        request = reproduce.parse(words)
+        for paper in request.papers:
+            assert checked(compose(f"paper={paper.name}", *request.overrides)).paper == paper.name
+        return
+
+    def parse_and_stop(parser, _=None):
+        assert parser.parse_known_args(words)[1] == []
+        raise Parsed
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    with pytest.raises(Parsed):
+        import_module(f"refrl.scripts.{script.replace('benchmark', 'benchmark.cli')}").main()
+
+
+def test_every_key_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = {key: key.rpartition(".")[2] for key in RULES}
+    assert [
+        key for key, name in names.items() if not re.search(rf"`(\w+\.)?{name}[`=]", text)
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

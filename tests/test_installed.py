@@ -85,3 +85,10 @@ def test_the_example_agent_learns(trainer, tmp_path):
     arguments = ["--config-dir", "conf", "agent=reinforce", "env=CartPole-v1", *DEFAULTS]
     run(*trainer, *arguments, f"out={tmp_path}", cwd=Path(ROOT, "docs", "examples"))
     assert rows(tmp_path)[-1]["eval/return"] > 150  # A random policy gets about 22.
+
+
+@pytest.mark.parametrize("trainer", ["wheel"], indirect=True)
+def test_a_paper_is_reproduced_from_a_wheel(trainer, tmp_path):
+    cut = ["--tasks", "Hopper", "--seeds", "1", "--steps", "20", "eval.episodes=1", *DEFAULTS]
+    run(trainer[0].with_name("refrl-reproduce"), "ppo_2017", *cut, cwd=tmp_path)
+    assert "| Hopper-v5 | 20 " in (tmp_path / "outputs/reproduce/ppo_2017/report.md").read_text()

@@ -3,6 +3,9 @@
 #
 # Departures from the paper:
 # - The tasks are v5, where the paper has v1.
+# - The clip range stays at 0.2. Early versions of that code lower it with the learning rate.
+# - Actions are scaled to the task's bounds, so the first noise is wider where those exceed 1, as
+#   on InvertedPendulum.
 # - The paper scores the training episodes. Here 10 fresh ones are played, with sampled actions.
 defaults:
   - override /agent: ppo

@@ -20,7 +20,7 @@ agent:
   batch_size: 100
   gamma: 0.99
   tau: 0.005
-  warmup_steps: ${refrl.if_in:${env.id},[HalfCheetah-v5,Ant-v5],10000,1000}
+  warmup_steps: ${refrl.if_task:${env.id},[HalfCheetah,Ant],10000,1000}
   learning_starts: 0
   update_after_episodes: true
   updates_per_step: 1

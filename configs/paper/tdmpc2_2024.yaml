@@ -7,6 +7,8 @@
 # - The entropy term is that of the present official code. The first release, which made the
 #   published curves, kept the tanh correction in it.
 # - A transition can be sampled as soon as its window is complete, not only once its episode is.
+# - Outside DeepMind Control the discount is 0.99. That code lowers it for episodes of under 500
+#   steps.
 defaults:
   - override /agent: tdmpc2
   - override /buffer: sequence

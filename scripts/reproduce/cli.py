@@ -99,6 +99,7 @@ def _request(paper: Paper, arguments: argparse.Namespace) -> Request:
         steps=arguments.steps or paper.steps,
         overrides=arguments.overrides,
         out=arguments.out / paper.name,
+        results=arguments.report / RESULTS,
     )
 
 

@@ -10,9 +10,11 @@ from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.cli import compose
 from refrl.runner.config import INCIDENTAL, checked, experiment, plain, without_implied
+from refrl.runner.distributed.settings import ALGORITHMIC
 from refrl.scripts.report_runs import Run, find_runs, read_run
 
 FORMAT_VERSION = 1
+NO_SETTINGS = ("seed", "agent._settings_for_", "agent._buffers_")
 
 
 class Result(NamedTuple):
@@ -56,9 +58,13 @@ def changes(paper: str, task: str, settings: dict[str, Any]) -> str:
     """How `settings`, by dotted key, differ from the preset's in what is learned or scored."""
     preset = _preset(paper, task)
     own = {k: v for k, v in without_implied(settings).items() if not k.startswith(INCIDENTAL)}
-    differing = [k for k in sorted(preset | own) if k != "seed" and own.get(k) != preset.get(k)]
-    words = [f"{key}={json.dumps(own.get(key), separators=(',', ':'))}" for key in differing]
-    return " ".join(word.replace('"', "") for word in words if "._" not in word)
+    if settings["collector.name"] != "local":
+        own |= {f"collector.{key}": settings[f"collector.{key}"] for key in ("name", *ALGORITHMIC)}
+    return " ".join(
+        f"{key}={json.dumps(settings.get(key), separators=(',', ':'))}".replace('"', "")
+        for key in sorted(preset | own)
+        if key not in NO_SETTINGS and own.get(key) != preset.get(key)
+    )
 
 
 @cache

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     steps: int
     overrides: list[str]
     out: Path
+    results: Path
 
 
 def run_paper(paper: Paper, request: Request, known: list[Result]) -> tuple[int | None, list[str]]:
@@ -38,6 +39,8 @@ def run_paper(paper: Paper, request: Request, known: list[Result]) -> tuple[int 
             sweep = resources.enter_context(Sweep(config_loader(typed), "config", train, typed))
         except HYDRA_ERRORS as error:
             raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
+        if kept := sum(_key(job) in done and not job.folder.exists() for job in sweep.jobs):
+            say(f"{kept} are kept in {request.results}. To run one again, delete its line there.")
         jobs = sweep.jobs = [job for job in sweep.jobs if _key(job) not in done]
         say(f"{paper.name}: {len(jobs)} run{'s' * (len(jobs) != 1)} of {steps:,} steps to go.")
         if jobs:

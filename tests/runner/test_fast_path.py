@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
 import fake_cuda
@@ -29,10 +30,8 @@ def _restore_torch():
     torch.set_num_threads(1)
 
 
-def assert_compiled_equals_eager(kind, buffer, backend, traced=True, **settings):
+def assert_compiled_equals_eager(kind, buffer, backend, **settings):
     eager, compiled = (Cycle(kind, buffer, **settings) for _ in range(2))
-    for part in () if traced else compiled.parts:  # As on a GPU.
-        part.traced_methods = ()
     accelerate(compiled.parts, compile=True, cuda_graphs=True, backend=backend)
     for _ in range(2):
         torch.testing.assert_close(compiled.outcome(8), eager.outcome(8), rtol=2e-3, atol=2e-4)
@@ -57,9 +56,10 @@ def assert_compiled_equals_eager(kind, buffer, backend, traced=True, **settings)
         ],
     ],
 )
-def test_an_update_is_one_graph_that_equals_eager_code(kind, buffer, settings):
+def test_an_update_is_one_graph_that_equals_eager_code(monkeypatch, kind, buffer, settings):
+    monkeypatch.setattr(fast_path, "_traced_methods", lambda part: ())  # As on a GPU.
     counter = CompileCounterWithBackend("aot_eager")
-    assert_compiled_equals_eager(kind, buffer, counter, traced=False, **settings)
+    assert_compiled_equals_eager(kind, buffer, counter, **settings)
     # The env's step and the update. TD3 has one update with the actor's step and one without.
     # TD-MPC2 also has the planner's iteration.
     assert counter.frame_count == (3 if kind.endswith(("td3", "tdmpc2")) else 2)
@@ -77,6 +77,31 @@ def test_the_traces_that_a_cpu_compiles_equal_eager_code(monkeypatch, kind, buff
     monkeypatch.setattr(torch, "compile", lambda method, **_: method)
     monkeypatch.setattr(traced_module, "MOST_RETRACES", 0)
     assert_compiled_equals_eager(kind, buffer, "none", **settings)
+
+
+@pytest.mark.parametrize("how", ["subclass", "instance"])
+def test_python_that_a_user_adds_to_a_buffer_runs_on_every_step(how):
+    cycle, calls = Cycle("td3", "per"), []
+    kind = type(cycle.buffer)
+
+    def counted(self, *arguments):
+        calls.append(len(calls))
+        kind._append(self, *arguments)
+
+    if how == "subclass":
+        cycle.buffer.__class__ = type("Counting", (kind,), {"_append": counted})
+    else:
+        cycle.buffer._append = partial(counted, cycle.buffer)
+    accelerate([cycle.buffer], compile=True, cuda_graphs=False, backend="none")
+    cycle.run(3)
+    assert calls == [0, 1, 2]
+
+
+def test_only_the_class_that_asks_for_it_has_its_update_traced():
+    ours, theirs = (Cycle("td3", "replay").agent for _ in range(2))
+    theirs.__class__ = type("Mine", (type(ours),), {})
+    accelerate([ours, theirs], compile=True, cuda_graphs=False, backend="eager")
+    assert [isinstance(a._learn, traced_module.Traced) for a in (ours, theirs)] == [True, False]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The `paper=` presets, and the keys that they need."""
 
 import pytest
+from agent_parts import make_agent
 from runs import TINY, assert_same_run, checkpoint, compose, rows, train
 
 from refrl.errors import InputError
@@ -39,7 +40,9 @@ def test_a_paper_takes_the_place_of_the_tuned_settings(file):
     assert found["steps"] >= 10**6
 
 
-@pytest.mark.parametrize(("env", "steps"), [("Ant-v5", 10_000), ("Hopper-v5", 1000)])
+@pytest.mark.parametrize(
+    ("env", "steps"), [("Ant-v5", 10_000), ("HalfCheetah-v4", 10_000), ("Hopper-v5", 1000)]
+)
 def test_the_warm_up_of_td3_2018_depends_on_the_task(env, steps):
     assert settings("paper=td3_2018", f"env={env}")["agent.warmup_steps"] == steps
 
@@ -71,6 +74,17 @@ EPISODIC += ["log.every=10"]
 def test_updates_follow_each_episode_also_in_the_random_phase(tmp_path):
     train(tmp_path, *EPISODIC, "steps=70")  # Episodes take 15 steps, and the warm-up 60.
     assert [row["train/updates"] for row in rows(tmp_path)] == [0, 15, 30, 30, 45, 60, 60]
+
+
+def test_a_run_that_may_see_no_episode_end_is_warned(tmp_path, capsys):
+    train(tmp_path, *EPISODIC, "steps=10")
+    assert "nothing is learned unless an episode ends" in capsys.readouterr().err
+
+
+def test_learning_follows_a_warm_up_that_is_set_later():
+    agent = make_agent("td3")
+    agent.warmup_steps = 150
+    assert agent.planned_updates(180, None) == 30
 
 
 def test_updates_that_are_held_back_are_made_after_continuing(tmp_path):

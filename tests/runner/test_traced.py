@@ -55,11 +55,22 @@ class Settings:
     scale: float
 
 
+GLOBAL = {"scale": 1.0}
+
+
+def global_scale():
+    return GLOBAL["scale"]
+
+
 class Holder(nn.Module):
+    inherited = 1.0
+
     def __init__(self):
         super().__init__()
         self.weight = nn.Parameter(torch.tensor(1.0))
         self.inner = nn.LeakyReLU(1.0)
+        self.chain = nn.Sequential(nn.LeakyReLU(1.0))
+        self.terms = [1.0]
         self.number = 1.0
         self.tensor = torch.tensor(1.0)
         self.table = {"a": [1.0]}
@@ -68,7 +79,11 @@ class Holder(nn.Module):
 
     def product(self, x):
         factors = self.number * self.table["a"][0] * self.settings.scale * self.space.scale
-        return self.inner(x) * self.weight * self.tensor * factors
+        factors *= self.inherited * global_scale() * sum(self.terms)
+        return self.chain(self.inner(x)) * self.weight * self.tensor * factors
+
+    def remember(self, x):
+        self.last = x + 1
 
 
 @pytest.mark.parametrize(
@@ -82,17 +97,30 @@ class Holder(nn.Module):
         lambda h: setattr(h, "settings", Settings(3.0)),
         lambda h: object.__setattr__(h.settings, "scale", 3.0),
         lambda h: setattr(h.space, "scale", 3.0),
+        lambda h: setattr(h, "inherited", 3.0),
+        lambda h: setattr(h.weight, "data", torch.tensor(3.0)),
+        lambda h: setattr(h.weight, "data", torch.tensor([3.0], dtype=torch.float64)),
+        lambda h: h.chain.__setitem__(0, nn.LeakyReLU(3.0)),
+        lambda h: h.chain.append(nn.LeakyReLU(3.0)),
+        lambda h: h.terms.append(2.0),
+        lambda h: GLOBAL.update(scale=3.0),
         lambda h: h.table.update(a=[3.0]),
         lambda h: h.table["a"].insert(0, 3.0),
     ],
 )
-def test_a_changed_constant_never_gives_a_stale_result(triple):
+def test_a_changed_constant_never_gives_a_stale_result(monkeypatch, triple):
+    monkeypatch.setitem(GLOBAL, "scale", 1.0)
     holder = Holder()
     traced = Traced(holder.product, False)
     assert traced(-torch.ones(())) == -1
     triple(holder)
-    assert traced(-torch.ones(())) == -3
+    assert traced(x=-torch.ones(())) == traced(-torch.ones(())) == -3
     assert (type(holder), type(holder.settings)) == (Holder, Settings)
+
+
+def test_an_assignment_is_an_error_never_a_lost_value():
+    with pytest.raises(RefrlError, match=r"Holder\.last is assigned"):
+        Traced(Holder().remember, False)(torch.ones(()))
 
 
 def test_a_constant_that_keeps_changing_is_an_error():

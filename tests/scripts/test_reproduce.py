@@ -10,7 +10,7 @@ from runs import ROOT, assert_same_run, summary
 
 from refrl.errors import InputError
 from refrl.runner.cli import compose
-from refrl.runner.config import checked
+from refrl.runner.config import checked, flatten, plain
 from refrl.runner.launch import CONFIG_FOLDER
 from refrl.scripts.reproduce import cli, comparison, results
 from refrl.scripts.reproduce.forecast import Forecast, duration
@@ -74,6 +74,22 @@ def test_changed_settings_are_never_averaged_with_the_papers():
     found = [result(1, {20_000: 1}), result(1, {20_000: 3}, changes="agent.lr=1")]
     assert [row[2] for row in table_of(found)[0]] == ["1.000", "3.000"]
     assert "has not been run on HalfCheetah-v5" in table_of(found[1:])[1]
+
+
+@pytest.mark.parametrize(
+    ("override", "label"),
+    [
+        ("eval.every=7 steps=9 seed=4 compile=false", ""),
+        ("agent._target_=mine.Mine", "agent._target_=mine.Mine"),
+        ("schedule_steps=5", "schedule_steps=5"),
+        ("agent.bootstrap_time_limits=true", "agent.bootstrap_time_limits=true"),
+    ],
+)
+def test_whatever_changes_the_algorithm_is_in_the_label(override, label):
+    settings = flatten(plain(checked(compose(["paper=ppo_2017", *override.split()]))))
+    assert results.changes("ppo_2017", "Pendulum-v1", settings) == label
+    settings |= {"collector.name": "ray", "collector.min_trajectories": 5}
+    assert "collector.min_trajectories=5" in results.changes("ppo_2017", "Pendulum-v1", settings)
 
 
 def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsys):

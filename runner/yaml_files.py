@@ -1,0 +1,79 @@
+"""Reads YAML files as people and their editors write them."""
+
+import codecs
+import io
+import re
+from pathlib import Path
+
+import yaml
+from hydra._internal.core_plugins import file_config_source
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+
+from refrl.errors import InputError
+
+SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
+
+
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Reads YAML files as editors save them. Hydra lets it stand in only under its own name."""
+
+    def is_config(self, config_path: str) -> bool:
+        return find_yaml(self.path, config_path) is not None
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        if (file := find_yaml(self.path, config_path)) is None:
+            return super().load_config(config_path)
+        if not (text := _decoded(file)).strip():
+            raise InputError(f"{file} is empty. Write its settings, or remove it.")
+        stream = io.StringIO(text)
+        stream.name = str(file)  # For YAML's messages.
+        try:
+            config = OmegaConf.load(stream)
+        except yaml.YAMLError as error:
+            tabs = " Indent with spaces, not tabs." if "\\t" in str(error) else ""
+            raise InputError(f"{file} is not valid YAML.{tabs}\n{error}") from None
+        except OSError:
+            config = None
+        if config is None or not OmegaConf.is_dict(config):
+            raise InputError(f"{file} must hold lines of the form `key: value`.")
+        _refuse_misread_values(file, text)
+        # Hydra would miss this line below a comment or a `---`.
+        package = re.match(
+            r"(?:[ \t]*(?:#.*|%.*|---.*)?\n)*?[ \t]*#\s*@package[ \t]+([^\s#]+)", text
+        )
+        header = {"package": package[1] if package else None}
+        return ConfigResult(self.provider, self.full_path(), config, header)
+
+
+def find_yaml(folder: str, name: str) -> Path | None:
+    names = [name] if name.endswith(SUFFIXES) else [name + suffix for suffix in SUFFIXES]
+    return next((file for name in names if (file := Path(folder, name)).is_file()), None)
+
+
+def _decoded(file: Path) -> str:
+    """With Unix line ends. A byte that is not UTF-8 does no harm in a comment."""
+    data = file.read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    # Text from a web page may have a code fence, and no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
+    return re.sub(r"(?m)^[^:\n'\"]*:?[ \xa0]*", lambda m: m[0].replace("\xa0", " "), text)
+
+
+# What YAML would take without complaint for something that was not meant, and what to do about it.
+MISREAD = {
+    r".*\ufffd.*": "is not UTF-8. Save the file as UTF-8",
+    r"[-+]?0\d+": "has a leading zero, which YAML reads as base 8. Leave the zero out",
+    r"[“”‘’].*": "has curly quotes. Write straight ones",
+    r".*[\u00a0\u200b\ufeff].*": "has an invisible character, such as a no-break space. Retype it",
+}
+
+
+def _refuse_misread_values(file: Path, text: str) -> None:
+    for token in yaml.scan(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        if isinstance(token, yaml.ScalarToken) and (token.plain or "\ufffd" in token.value):
+            for pattern, problem in MISREAD.items():
+                if re.fullmatch(pattern, token.value, re.DOTALL):
+                    line = token.start_mark.line + 1
+                    raise InputError(f"{file}, line {line}: {token.value!r} {problem}.")
