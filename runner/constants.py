@@ -1,6 +1,7 @@
 """Notices when a Python value that a trace has baked in is changed."""
 
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import getitem, is_
 from types import FunctionType, SimpleNamespace
@@ -14,17 +15,7 @@ PLAIN = int | float | str | tuple | None
 HEAP_TYPE = 1 << 9  # The flag of a class that is written in Python.
 # What a module keeps its parts in, and the rest of its own machinery.
 PARTS = ("_parameters", "_buffers", "_modules")
-MACHINERY = frozenset(vars(nn.Module())) - {"training", *PARTS}
-
-
-class _Computed:
-    """Looks a value up by calling `function`, in the place of a dict."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.function(key)
+MACHINERY = {*vars(nn.Module()), "_compiled_call_impl"} - {"training", *PARTS}
 
 
 class Constants:
@@ -36,11 +27,15 @@ class Constants:
         self._stores: list[Any] = []
         self._keys: list[Any] = []
         self._values: list[Any] = []
+        self._containers: list[Any] = []
+        self._lengths: list[int] = []
         self._seen: set[tuple[int, Any]] = set()
         self._classes: dict[int, tuple[Any, type]] = {}
 
     def changed(self) -> str | None:
         """The name of a value that is no longer what it was."""
+        if list(map(len, self._containers)) != self._lengths:
+            return "the length of a list or dict"
         try:
             if all(map(is_, map(getitem, self._stores, self._keys), self._values)):
                 return None
@@ -85,9 +80,9 @@ class Constants:
         self._classes[id(owner)] = owner, kind
 
     def _note_attribute(self, owner: Any, kind: type, name: str) -> None:
-        if name in MACHINERY or name.startswith("__"):
-            return
         own, label = object.__getattribute__(owner, "__dict__"), f"{kind.__name__}.{name}"
+        if name in MACHINERY or name.startswith("__") or (name in PARTS and not own[name]):
+            return
         for store in (own, *(own.get(part, {}) for part in PARTS)):
             if name in store:
                 return self._note(label, store, name)
@@ -95,7 +90,8 @@ class Constants:
         if isinstance(inherited, FunctionType):
             self._note_globals(inherited)
         elif isinstance(inherited, PLAIN | dict | list | Tensor):
-            self._note(label, _Computed(lambda n: own.get(n, getattr(kind, n))), name, own)
+            scopes: list[Any] = [own, *map(vars, kind.__mro__)]
+            self._note(label, ChainMap(*scopes), name, own)
 
     def _note_globals(self, function: FunctionType) -> None:
         scope = function.__globals__
@@ -119,8 +115,8 @@ class Constants:
             self._note_globals(value)
         elif isinstance(value, dict | list | SimpleNamespace):
             items = vars(value) if isinstance(value, SimpleNamespace) else value
-            if key not in PARTS or value:
-                self._note(name, _Computed(lambda _: len(items)), len, items)
+            self._containers.append(items)
+            self._lengths.append(len(items))
             for inner in list(items) if isinstance(items, dict) else range(len(items)):
                 self._note(name, items, inner)
         elif _is_plain_object(value):
