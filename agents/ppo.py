@@ -20,6 +20,7 @@ from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
 MINIBATCH_FIELDS = ("obs", "action", "log_prob", "value", "advantage")
+ROWS_IN_CACHE = 4096  # A CPU values more rows faster if it takes so many at a time.
 
 
 class PPO(Agent):
@@ -154,8 +155,9 @@ class PPO(Agent):
             reward = self.reward_scaler(reward, terminated | truncated, buffer.restarted)
         for obs in buffer.chunks("obs", self.value_chunk_size):
             self.encoder.observe(obs)
+        size = self.value_chunk_size or (ROWS_IN_CACHE if reward.is_cpu else None)
         value, next_value = (
-            torch.cat([self._value(x) for x in buffer.chunks(name, self.value_chunk_size)])
+            torch.cat([self._value(x) for x in buffer.chunks(name, size)])
             for name in ("obs", "next_obs")
         )
         value, next_value = value.view_as(reward), next_value.view_as(reward)

@@ -20,7 +20,7 @@ class RolloutBuffer(Buffer):
     A rollout may instead be whole episodes. They lie end to end, as the steps of one env do.
     """
 
-    traced_in_this_class = ("_put",)
+    traced_in_this_class = ("_put", "_take")
 
     def __init__(
         self,
@@ -130,8 +130,7 @@ class RolloutBuffer(Buffer):
         for _ in range(epochs):
             order = self.random.permutation(size, self.device)[position % size]
             for index, weight in zip(order.split(batch_size), weights, strict=True):
-                fields = map_leaves(lambda field, i=index: field.index_select(0, i), stored)
-                yield fields | {"index": index, "weight": weight}
+                yield self._take(stored, index) | {"index": index, "weight": weight}
 
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         self._require_data()
@@ -198,6 +197,9 @@ class RolloutBuffer(Buffer):
 
     def _put(self, index: Tensor, fields: dict[str, Nest]) -> None:
         map_leaves(lambda new, stored: stored.index_copy_(0, index, new), fields, self.storage)
+
+    def _take(self, fields: dict[str, Nest], index: Tensor) -> dict[str, Nest]:
+        return map_leaves(lambda field: field.index_select(0, index), fields)
 
     def _time_order(self) -> Tensor:
         if self.episode_rows:

@@ -33,6 +33,6 @@ agent:
   orthogonal: true  # initialisation
   unit_norm_init: false  # in its place, normal weights scaled to norm 1 for each unit
   initial_log_std: 0.0
-  value_chunk_size: null  # rows valued at once after a rollout; null is all of them
+  value_chunk_size: null  # rows valued at once after a rollout; null is all on a GPU
   image_channels: 32
   image_features: 50

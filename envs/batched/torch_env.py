@@ -10,7 +10,7 @@ from refrl.envs.task import Task
 
 class TorchEnv(BatchedEnv):
     backend = "torch"
-    compiled_methods = ("_advance",)
+    compiled_methods = traced_in_this_class = ("_advance",)
 
     def __init__(
         self, task: Task, num_envs: int, device: torch.device | str, raw_actions: bool = False
