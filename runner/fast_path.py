@@ -8,7 +8,9 @@ in `traced_methods` are compiled in a way that makes each call cheaper, and so a
 only once.
 """
 
+import ctypes
 import os
+import platform
 import shutil
 import sys
 import sysconfig
@@ -53,7 +55,17 @@ def configure_torch(device: str, threads: int | str) -> torch.device:
     if resolved.type == "cuda":
         torch.cuda.set_device(resolved)
         torch.backends.cudnn.allow_tf32 = False
+    else:
+        _keep_freed_memory()
     return resolved
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc returns an update's temporaries to the system, and the next faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # As numbered in malloc.h.
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # The most that it allows.
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def decide_compile(setting: bool | str, device: torch.device, updates: int) -> tuple[bool, str]:

@@ -55,7 +55,8 @@ def _print_tables(work: list[str], options: Options) -> None:
     print(f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32")
     if missing := [name for name in PEERS if name not in options.peers]:
         print(f"Left out: {', '.join(missing)}. The extra `benchmark` installs every peer.")
-    for name in work:
+    # Training goes first: a child's peak memory counts from what this process has ever held.
+    for name in sorted(work, key=lambda name: name not in TRAINING):
         module = import_module(f"{__package__}.{'training' if name in TRAINING else name}")
         table = module.table(options, name) if name in TRAINING else module.table(options)
         print(f"\n{table}", flush=True)
