@@ -29,10 +29,13 @@ class Cost(NamedTuple):
 
 
 def table(options: Options) -> str:
-    limit = matmul_limit(options.device)
-    rows = []
+    # The limit is sought again after each agent. One slow moment would flatter every share.
+    limit, costs, rows = matmul_limit(options.device), {}, []
     for agent in AGENTS:
-        for (work, code), cost in measure(agent, options).items():
+        costs[agent] = measure(agent, options)
+        limit = max(limit, matmul_limit(options.device))
+    for agent in AGENTS:
+        for (work, code), cost in costs[agent].items():
             share = cost.flop / statistics.median(cost.seconds) / limit
             cells = figure(cost.flop / 1e9), *spread(cost.seconds, 1e3), f"{share:.0%}"
             rows.append([f"{agent} {work}", code, *cells])
@@ -50,7 +53,7 @@ def matmul_limit(device: str) -> float:
         if kind == "cpu":
             products.append(partial(a.numpy().dot, b.numpy()))
         for product in products:
-            rates += [2 * side**3 / seconds_per_call(product, device, 0.2) for _ in range(3)]
+            rates += [2 * side**3 / seconds_per_call(product, device, 0.1) for _ in range(3)]
     return max(rates)
 
 
