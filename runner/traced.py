@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from refrl.errors import RefrlError
 from refrl.runner.constants import Constants
@@ -83,7 +85,8 @@ class Traced:
             outputs: list[Tensor] = []
             given = _join(form, iter(inputs))
             args, options = given if has_options else (given, {})
-            forms.append(_split(self.function(*args, **options), outputs))
+            with _StateUntouched():
+                forms.append(_split(self.function(*args, **options), outputs))
             return outputs
 
         inputs = [x.detach().clone() for x in tensors]  # Two arguments may be one tensor today.
@@ -93,6 +96,22 @@ class Traced:
         if self._generate:
             return _Variant(generate(graph, [x.detach() for x in state] + inputs), state, forms[0])
         return _Variant(lambda tensors: graph(*tensors), state, forms[0])
+
+
+class _StateUntouched(TorchDispatchMode):
+    """torch really runs arithmetic that has no fake operand, such as `self.count += 1`.
+
+    That would change the state while tracing. A view of the state is fake, and takes its place.
+    """
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        real = bool(args) and type(args[0]) in (Tensor, nn.Parameter)
+        if not real or op.is_view or any(isinstance(x, FakeTensor) for x in args):
+            return op(*args, **kwargs)
+        view = torch.ops.aten.alias(args[0])
+        result = op(view, *args[1:], **kwargs)
+        return args[0] if result is view else result
 
 
 @contextmanager

@@ -118,6 +118,35 @@ def test_a_changed_constant_never_gives_a_stale_result(monkeypatch, triple):
     assert (type(holder), type(holder.settings)) == (Holder, Settings)
 
 
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.count, self.before = torch.tensor(1.0), torch.tensor(0.0)
+
+    def advance(self, x):
+        earlier = self.before + x
+        self.before.copy_(self.count)
+        self.count += 1
+        self.count *= 2
+        return earlier
+
+    def branch(self, x):
+        return x if self.count + 1 > 3 else -x
+
+
+@pytest.mark.parametrize("generate", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_tracing_itself_changes_no_state(generate):
+    counter = Counter()
+    traced = Traced(counter.advance, generate)
+    assert [float(traced(torch.zeros(()))) for _ in range(3)] == [0, 1, 4]
+    assert (counter.before, counter.count) == (10, 22)
+
+
+def test_a_branch_on_the_state_is_never_baked_in():
+    with pytest.raises(RuntimeError, match="data-dependent"):
+        Traced(Counter().branch, False)(torch.ones(()))
+
+
 def test_an_assignment_is_an_error_never_a_lost_value():
     with pytest.raises(RefrlError, match=r"Holder\.last is assigned"):
         Traced(Holder().remember, False)(torch.ones(()))
