@@ -119,8 +119,9 @@ def test_a_cluster_gets_the_code_and_may_lose_a_node(tmp_path, monkeypatch, ray)
             run = [*TINY["ppo"], *ENDLESS, *mortal(tmp_path), f"collector.address={nodes.address}"]
             with pytest.raises(CollectorLost, match=r"too small.* has 3"):
                 train(tmp_path / "never", *run, "collector.workers=4")
-            with pytest.raises(CollectorLost, match=r"within collector\.timeout=1 seconds"):
-                train(tmp_path / "never", *run, "collector.workers=3", "collector.timeout=1")
+            # Short, as these samplers have no code: one that died would free its CPU for the third.
+            with pytest.raises(CollectorLost, match=r"within collector\.timeout=0\.1 seconds"):
+                train(tmp_path / "never", *run, "collector.workers=3", "collector.timeout=0.1")
 
             with learner(home, *run) as process:
                 wait_until(lambda: last_row(home), process)
