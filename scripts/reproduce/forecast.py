@@ -11,7 +11,7 @@ from typing import Any
 from refrl.runner.console import say
 
 SECONDS_BETWEEN_LOOKS = 5
-SECONDS_BETWEEN_FORECASTS = 1800
+FIRST_PAUSE = 120  # In seconds. Each later pause between two forecasts is twice as long.
 LEAST_SECONDS = 20  # Of learning, before a job's speed is believed.
 
 
@@ -56,11 +56,13 @@ class Forecast:
         ended = threading.Event()
 
         def watch() -> None:
+            pause = FIRST_PAUSE
             while not ended.wait(SECONDS_BETWEEN_LOOKS):
                 if rate := self.measured_rate():
                     left = duration(self.seconds_left(rate))
                     say(f"At {rate:,.0f} steps/s for each job, the rest takes about {left}.")
-                    ended.wait(SECONDS_BETWEEN_FORECASTS)
+                    ended.wait(pause)
+                    pause *= 2
 
         threading.Thread(target=watch, daemon=True).start()
         try:
