@@ -90,8 +90,6 @@ class SingleEnv:
                 self._check_api(error, "step")
                 raise
             total += self._number(reward, "the reward")
-            if terminated is False and truncated is False:
-                continue
             terminated = self._flag(terminated, "terminated")
             truncated = self._flag(truncated, "truncated")
             if terminated or truncated:
@@ -134,7 +132,7 @@ class SingleEnv:
         raise InputError(f"{self._name}: {what} must be one number, not {reprlib.repr(value)}")
 
     def _flag(self, value: Any, what: str) -> bool:
-        if self._number(value, what) not in (0, 1):
+        if value is not False and self._number(value, what) not in (0, 1):
             raise InputError(f"{self._name}: {what} must be True or False, not {value}")
         return bool(value)
 

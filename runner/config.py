@@ -108,8 +108,12 @@ def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
 
 def experiment(config: dict[str, Any]) -> dict[str, Any]:
     """The values that define what is being run, by dotted key."""
-    values = without_implied(flatten(config))
-    return {key: value for key, value in values.items() if not key.startswith(INCIDENTAL)}
+    return defining(flatten(config))
+
+
+def defining(values: dict[str, Any]) -> dict[str, Any]:
+    """As `experiment`, of values that are already by dotted key."""
+    return {k: v for k, v in without_implied(values).items() if not k.startswith(INCIDENTAL)}
 
 
 def without_implied(values: dict[str, Any]) -> dict[str, Any]:

@@ -26,12 +26,7 @@ OWN_KEYS |= {"paper": "the paper's name alone", "sweep": "train.py"}
 def main(argv: list[str] | None = None) -> None:
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        known = _gather(arguments)
-        signal, failed = None, []
-        for paper in arguments.papers:
-            if not (arguments.no_train or signal):
-                signal, more = run_paper(paper, _request(paper, arguments), known)
-                failed += more
+        signal, failed = (None, []) if arguments.no_train else _train(arguments)
         _report(arguments)
     except RefrlError as error:
         sys.exit(f"Error: {error}")
@@ -90,6 +85,17 @@ def _whole(option: str, text: str, least: int) -> int:
 def _gather(arguments: argparse.Namespace) -> list[results.Result]:
     folders = [arguments.out / paper.name for paper in arguments.papers]
     return results.gather(arguments.report / RESULTS, folders)
+
+
+def _train(arguments: argparse.Namespace) -> tuple[int | None, list[str]]:
+    """As `run_paper`, for each paper in turn until a signal comes."""
+    known, failed = _gather(arguments), []
+    for paper in arguments.papers:
+        signal, unfinished = run_paper(paper, _request(paper, arguments), known)
+        failed += unfinished
+        if signal:
+            return signal, failed
+    return None, failed
 
 
 def _request(paper: Paper, arguments: argparse.Namespace) -> Request:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.cli import compose
-from refrl.runner.config import INCIDENTAL, checked, experiment, plain, without_implied
+from refrl.runner.config import checked, defining, experiment, plain
 from refrl.runner.distributed.settings import ALGORITHMIC
 from refrl.scripts.report_runs import Run, find_runs, read_run
 
@@ -57,7 +57,7 @@ def write(file: Path, results: list[Result]) -> None:
 def changes(paper: str, task: str, settings: dict[str, Any]) -> str:
     """How `settings`, by dotted key, differ from the preset's in what is learned or scored."""
     preset = _preset(paper, task)
-    own = {k: v for k, v in without_implied(settings).items() if not k.startswith(INCIDENTAL)}
+    own = defining(settings)
     if settings["collector.name"] != "local":
         own |= {f"collector.{key}": settings[f"collector.{key}"] for key in ("name", *ALGORITHMIC)}
     return " ".join(
