@@ -8,7 +8,10 @@ from torch import Tensor, fx
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.fx_passes import reinplace
 
+from refrl.runner.products import product_options
+
 aten = torch.ops.aten
+CPU = torch.device("cpu")
 OPTIONS: dict[str, Any] = {
     "size_asserts": False,  # `Traced` has checked the shapes.
     "alignment_asserts": False,
@@ -31,7 +34,7 @@ def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tens
         return code
 
     with torch.no_grad():
-        wrapped: Any = compile_fx(graph, inputs, inner, OPTIONS)
+        wrapped: Any = compile_fx(graph, inputs, inner, OPTIONS | product_options(CPU))
     # The wrapper has work to do only if it changed the graph's inputs or outputs.
     if [arity for arity, _ in found] == [_arity(graph)]:
         return found[0][1].current_callable

@@ -110,10 +110,17 @@ def accelerate(
             if compile and name in traced:
                 method = Traced(method, generate=backend == "inductor")
             elif compile and name in part.compiled_methods:
-                method = torch.compile(method, fullgraph=True, dynamic=False, backend=backend)
+                method = _compiled(method, part.device, backend)
             if cuda_graphs and part.device.type == "cuda":
                 method = Graphed(method)
             setattr(owner, attribute, method)
+
+
+def _compiled(method: Any, device: torch.device, backend: Any) -> Any:
+    from refrl.runner.products import product_options  # Inductor is slow to import.
+
+    options = product_options(device) if backend == "inductor" else None
+    return torch.compile(method, fullgraph=True, dynamic=False, backend=backend, options=options)
 
 
 def _traced_methods(part: Any) -> tuple[str, ...]:
