@@ -43,6 +43,7 @@ class Parsed(Exception):
     pass
 
 
+@pytest.mark.slow  # Some commands need the extras, which `make test` does not install.
 @pytest.mark.parametrize(("script", "arguments"), sorted(SCRIPTS))
 def test_every_scripts_command_is_understood(monkeypatch, tmp_path, script, arguments):
     words = shlex.split(arguments)
