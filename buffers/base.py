@@ -224,15 +224,18 @@ class Buffer(ABC):
             for name, value in named_leaves(tensors).items():
                 _check_shape(name, value, batch, value.shape[len(batch) :])
             self.allocate(map_leaves(lambda x: x.new_zeros(x.shape[len(batch) :]), tensors))
-        if self._is_as_stored(fields, batch):
+        if self._is_as_stored(fields, self.example, batch):
             return {name: fields[name] for name in self.example}
         return self._fitted("The transition", dict(fields), self.example, batch)
 
-    def _is_as_stored(self, fields: Mapping[str, Nest], batch: tuple[int, ...]) -> bool:
-        """The usual case, which is checked on every step: flat fields that need no change."""
-        for name, stored in self.example.items():
+    def _is_as_stored(self, fields: Any, example: dict[str, Nest], batch: tuple[int, ...]) -> bool:
+        """The usual case, which is checked on every step: fields that need no change."""
+        for name, stored in example.items():
             value = fields.get(name)
-            if not (
+            if type(value) is type(stored) is dict:
+                if list(value) != list(stored) or not self._is_as_stored(value, stored, batch):
+                    return False
+            elif not (
                 type(value) is type(stored) is Tensor
                 and value.dtype is stored.dtype
                 and value.shape == batch + stored.shape
@@ -240,7 +243,7 @@ class Buffer(ABC):
                 and not value.requires_grad
             ):
                 return False
-        return len(fields) == len(self.example)
+        return len(fields) == len(example)
 
     def _fitted(self, name: str, value: Nest, stored: Nest, batch: tuple[int, ...]) -> Nest:
         """`value` in the form of `stored`. Nothing is broadcast or narrowed to fit."""

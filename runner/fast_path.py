@@ -127,4 +127,5 @@ def _traced_methods(part: Any) -> tuple[str, ...]:
     own = vars(type(part)).get("traced_in_this_class", ())
     # An instance may have had a method replaced, too.
     intact = not any(callable(getattr(type(part), name, None)) for name in vars(part))
-    return *getattr(part, "traced_methods", ()), *(own if intact else ())
+    inherited = [x for x in getattr(part, "traced_methods", ()) if x not in part.compiled_methods]
+    return *inherited, *(own if intact else ())

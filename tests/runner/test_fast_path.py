@@ -184,6 +184,7 @@ def test_only_the_named_methods_are_replaced(monkeypatch, compile, cuda_graphs, 
     fake_cuda.install(monkeypatch)
     monkeypatch.setattr(torch, "compile", lambda method, **_: f"compiled {method}")
     names = {"compiled_methods": ("learn",), "captured_methods": ("choose",)}
+    names["traced_methods"] = ("learn",)  # Being compiled comes first.
     part = SimpleNamespace(device=device, learn="learn", choose="choose", **names)
     accelerate([part], compile, cuda_graphs)
     methods = [part.learn, part.choose]

@@ -5,11 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hydra
 import torch
 
 from refrl.nested import named_leaves
-from refrl.runner.cli import prepare_hydra
+from refrl.runner import cli
 from refrl.runner.launch import CONFIG_FOLDER
 from refrl.train import train as train_on
 
@@ -36,10 +35,7 @@ TINY = {
 
 def compose(*overrides):
     """The config of these overrides, not yet checked. Of two for one key, the later counts."""
-    overrides = _last_of_each([*DEFAULTS, *overrides])
-    prepare_hydra(overrides)
-    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        return hydra.compose("config", overrides)
+    return cli.compose(_last_of_each([*DEFAULTS, *overrides]))
 
 
 def train(out, *overrides):
