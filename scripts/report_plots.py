@@ -26,12 +26,11 @@ def draw(groups: Sequence[Group], curves: Sequence[Curve], metric: str) -> Figur
     envs = list(dict.fromkeys(group.env for group in groups))
     labels = list(dict.fromkeys(group.label for group in groups))
     lines = [sum(_legend(g).count("\n") + 1 for g in groups if g.env == env) for env in envs]
-    columns = 2 if len(envs) == 4 else min(len(envs), COLUMNS)
-    rows = math.ceil(len(envs) / columns)
-    height = rows * (PANEL_HEIGHT + LINE_HEIGHT * max(lines)) + 0.4
-    figure = Figure(figsize=(columns * PANEL_WIDTH, height), dpi=150, layout="constrained")
-    for place, env in enumerate(envs, 1):
-        axes = figure.add_subplot(rows, columns, place)
+    caption = "Mean over seeds, with a 95% bootstrap band."
+    if any(group.left_out for group in groups):
+        caption += " Dotted runs are not in it; × failed."
+    figure = panels(len(envs), max(lines), caption, dpi=150)
+    for env, axes in zip(envs, figure.axes, strict=True):
         members = [(g, curve) for g, curve in zip(groups, curves, strict=True) if g.env == env]
         # A label keeps its colour from panel to panel, if there are enough to go round.
         palette = colours(labels if len(labels) <= len(COLOURS) else [g.label for g, _ in members])
@@ -40,9 +39,17 @@ def draw(groups: Sequence[Group], curves: Sequence[Curve], metric: str) -> Figur
         offline = {bool(group.runs[0].config.get("offline")) for group, _ in members}
         unit = " or ".join("updates" if kind else "simulator steps" for kind in sorted(offline))
         decorate(axes, env, unit, metric)
-    caption = "Mean over seeds, with a 95% bootstrap band."
-    if any(group.left_out for group in groups):
-        caption += " Dotted runs are not in it; × failed."
+    return figure
+
+
+def panels(count: int, legend_lines: int, caption: str, dpi: int) -> Figure:
+    """A figure with so many empty axes, and room for a legend below each."""
+    columns = 2 if count == 4 else min(count, COLUMNS)
+    rows = math.ceil(count / columns)
+    height = rows * (PANEL_HEIGHT + LINE_HEIGHT * legend_lines) + 0.4
+    figure = Figure(figsize=(columns * PANEL_WIDTH, height), dpi=dpi, layout="constrained")
+    for place in range(1, count + 1):
+        figure.add_subplot(rows, columns, place)
     figure.supxlabel(caption, fontsize=8, color="0.35")
     return figure
 

@@ -13,7 +13,7 @@ from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
 from refrl.runner.console import say
 from refrl.runner.sweeps.jobs import key_of
-from refrl.scripts.reproduce import comparison, results
+from refrl.scripts.reproduce import comparison, results, sb3
 from refrl.scripts.reproduce.papers import NAMES, Paper, find_task, load_paper
 from refrl.scripts.reproduce.training import Request, run_paper
 
@@ -47,6 +47,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--out", type=Path, default=Path("outputs/reproduce"), help="default: outputs/reproduce")
     add("--report", type=Path, metavar="FOLDER", help="for the table and plot (default: OUT/PAPER)")
     add("--no-train", action="store_true", help="only compare the runs so far")
+    add("--sb3", action="store_true", help="train Stable-Baselines3 instead, as a cross-check")
     overrides = [word for word in words if "=" in word and not word.startswith("-")]
     arguments = parser.parse_args([word for word in words if word not in overrides])
     for override in overrides:
@@ -90,8 +91,11 @@ def _gather(arguments: argparse.Namespace) -> list[results.Result]:
 def _train(arguments: argparse.Namespace) -> tuple[int | None, list[str]]:
     """As `run_paper`, for each paper in turn until a signal comes."""
     known, failed = _gather(arguments), []
+    for paper in arguments.papers if arguments.sb3 else ():
+        sb3.check_request(paper, _request(paper, arguments))
+    run = sb3.run_sb3 if arguments.sb3 else run_paper
     for paper in arguments.papers:
-        signal, unfinished = run_paper(paper, _request(paper, arguments), known)
+        signal, unfinished = run(paper, _request(paper, arguments), known)
         failed += unfinished
         if signal:
             return signal, failed

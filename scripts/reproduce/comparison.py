@@ -5,14 +5,15 @@ from itertools import groupby
 from typing import NamedTuple
 
 from refrl.scripts.intervals import t_interval
+from refrl.scripts.reproduce import sb3
 from refrl.scripts.reproduce.papers import DEVIATIONS, SOURCES, Figure, Paper
 from refrl.scripts.reproduce.results import Result
 from refrl.scripts.tables import estimate_cells, markdown_table
 
-HEADER = ["settings", "task", "step", "seeds", "ours", "95% interval"]
+HEADER = ["settings", "task", "step", "seeds", "return", "95% interval"]
 HEADER += ["published", "source", "verdict"]
 METHOD = (
-    "Ours is the mean over seeds of the evaluation at that step, with Student's interval. "
+    "The return is the mean over seeds of the evaluation at that step, with Student's interval. "
     "Published is a mean ± the standard deviation over seeds. The verdict is `within` if the two "
     f"means are at most {DEVIATIONS} of those deviations apart."
 )
@@ -61,9 +62,12 @@ def markdown(papers: list[Paper], all_series: list[Series]) -> str:
     notes = [f"{r.label}, {r.task}, seed {r.seed}: {r.status}." for r in stopped]
     notes += [f"{p.name} {text}" for p in papers for text in _not_run(p, all_series)]
     used = {row[7] for row in rows}
+    departures = [f"{paper.name}: {text}" for paper in papers for text in paper.departures]
+    if any(series.label.endswith(sb3.LABEL) for series in all_series):
+        departures.append(f"{sb3.LABEL}: {sb3.DEPARTURES}")
     sections = {
         "What is missing": notes,
-        "Departures": [f"{paper.name}: {text}" for paper in papers for text in paper.departures],
+        "Departures": departures,
         "Sources": [f"{name}: {text}" for name, text in SOURCES.items() if name in used],
     }
     for title, lines in sections.items():

@@ -1,6 +1,5 @@
 """Draws our curves with the published figures, a panel for each task."""
 
-import math
 import textwrap
 from typing import Any
 
@@ -21,24 +20,23 @@ CAPTION = (
 def draw(all_series: list[Series]) -> Figure:
     tasks = list(dict.fromkeys(series.task for series in all_series))
     colours = style.colours(list(dict.fromkeys(series.label for series in all_series)))
-    columns = min(len(tasks), style.COLUMNS)
-    rows = math.ceil(len(tasks) / columns)
-    height = rows * (style.PANEL_HEIGHT + style.LINE_HEIGHT * len(colours)) + 0.5
-    figure = Figure(figsize=(columns * style.PANEL_WIDTH, height), dpi=110, layout="constrained")
-    for place, task in enumerate(tasks, 1):
-        axes = figure.add_subplot(rows, columns, place)
+    figure = style.panels(len(tasks), len(colours), CAPTION, dpi=110)
+    for task, axes in zip(tasks, figure.axes, strict=True):
         members = [series for series in all_series if series.task == task]
         length = max(series.reached for series in members)
-        for order, series in enumerate(members):
+        papers = list(dict.fromkeys(series.results[0].paper for series in members))
+        for series in members:
+            _draw_series(axes, series, colours[series.label])
+        for order, paper in enumerate(papers):
+            own = [series for series in members if series.results[0].paper == paper]
             # Side by side, or one step's bars would hide each other.
-            shift = 0.012 * length * (order - (len(members) - 1) / 2)
-            _draw_series(axes, series, colours[series.label], shift)
+            shift = 0.012 * length * (order - (len(papers) - 1) / 2)
+            _draw_published(axes, own, colours[own[0].label], shift)
         style.decorate(axes, task, "simulator steps", "evaluation return")
-    figure.supxlabel(CAPTION, fontsize=8, color="0.35")
     return figure
 
 
-def _draw_series(axes: Axes, series: Series, colour: Any, shift: float) -> None:
+def _draw_series(axes: Axes, series: Series, colour: Any) -> None:
     curves = [result.curve for result in series.results if result.curve]
     for curve in curves:
         axes.plot(list(curve), list(curve.values()), color=colour, linewidth=0.7, alpha=0.55)
@@ -48,7 +46,10 @@ def _draw_series(axes: Axes, series: Series, colour: Any, shift: float) -> None:
     marker = "o" if len(shared) == 1 else None
     legend = textwrap.fill(label, style.LEGEND_CHARACTERS)
     axes.plot(shared, mean, color=colour, linewidth=2, marker=marker, label=legend)
-    for step, (centre, std, _) in series.figures.items():
-        if step <= SLACK * series.reached:
+
+
+def _draw_published(axes: Axes, own: list[Series], colour: Any, shift: float) -> None:
+    for step, (centre, std, _) in own[0].figures.items():
+        if step <= SLACK * max(series.reached for series in own):
             bar: dict[str, Any] = {"fmt": "D", "markerfacecolor": "white", "capsize": 3}
             axes.errorbar(step + shift, centre, DEVIATIONS * std, color=colour, zorder=3, **bar)

@@ -39,12 +39,12 @@ class Result(NamedTuple):
         return max(self.curve, default=0)
 
 
-def gather(file: Path, folders: Iterable[Path]) -> list[Result]:
-    """Those of the file and of the runs under `folders`. Of two of one run, the longer counts."""
+def gather(file: Path, folders: Iterable[Path], more: Iterable[Result] = ()) -> list[Result]:
+    """The file's, those of the runs in `folders`, and `more`. Of one run's, the longest counts."""
     holding_runs = [folder for folder in folders if any(folder.glob("*/metrics.jsonl"))]
     runs = [read_run(path, "eval/return") for path in find_runs(holding_runs)]
     fresh = [_result(run) for run in runs if run.config.get("paper")]
-    by_length = sorted([*_read(file), *fresh], key=lambda result: result.reached)
+    by_length = sorted([*_read(file), *fresh, *more], key=lambda result: result.reached)
     return sorted({result.key: result for result in by_length}.values(), key=lambda r: r.key)
 
 
@@ -72,17 +72,20 @@ def _preset(paper: str, task: str) -> dict[str, Any]:
     return experiment(plain(checked(compose([f"paper={paper}", f"env={task}"]))))
 
 
-def _result(run: Run) -> Result:
-    summary, paper = run.summary, run.config["paper"]
+def origin(summary: dict[str, Any]) -> dict[str, Any]:
     hardware = summary.get("hardware", {})
-    origin = {
+    return {
         "commit": summary.get("commit"),
         "hardware": hardware.get("gpu") or hardware.get("cpu"),
         "seconds": round(summary.get("seconds", 0)),
     }
+
+
+def _result(run: Run) -> Result:
+    paper = run.config["paper"]
     curve = {step: float(f"{value:.6g}") for step, value in run.curve.items()}
     differing = changes(paper, run.env, run.config)
-    return Result(paper, differing, run.env, run.seed, run.status, curve, origin)
+    return Result(paper, differing, run.env, run.seed, run.status, curve, origin(run.summary))
 
 
 def _read(file: Path) -> list[Result]:

@@ -6,11 +6,11 @@ import pytest
 from runs import ROOT, compose
 
 from refrl.runner.config import checked, plain
+from refrl.scripts import peers
 from refrl.scripts.benchmark import (
     buffer_contenders,
     envs,
     measuring,
-    peer_trainers,
     training,
     updates,
 )
@@ -22,7 +22,7 @@ PEERS = ["stable_baselines3", pytest.param("sbx", marks=pytest.mark.slow)]
 def build(peer, agent):
     pytest.importorskip(peer)
     config = checked(compose(f"agent={agent}", "env=HalfCheetah-v5"))
-    return peer_trainers.build(peer, plain(config))
+    return peers.build(peer, plain(config))
 
 
 def size(model, part):
@@ -55,6 +55,18 @@ def test_the_on_policy_peer_does_the_same_work(peer):
     model = build(peer, "ppo")
     assert size(model, "policy") == 2 * (18 * 64 + 65 * 64) + 65 * 6 + 65 + 6
     assert (model.n_steps, model.n_epochs, model.batch_size) == (2048, 10, 64)
+
+
+def test_the_peer_follows_the_papers_presets():
+    td3, ppo = (
+        peers.build("stable_baselines3", plain(checked(compose(f"paper={name}", "env=Hopper-v5"))))
+        for name in ("td3_2018", "ppo_2017")
+    )
+    assert (td3.train_freq.unit.value, td3.gradient_steps) == ("episode", -1)
+    assert (td3.learning_starts, td3.batch_size, td3.learning_rate) == (1000, 100, 1e-3)
+    assert (ppo.max_grad_norm, ppo.vf_coef, ppo.clip_range_vf) == (float("inf"), 1, None)
+    assert (ppo.env.clip_obs, ppo.env.norm_reward) == (5, False)
+    assert ppo.lr_schedule(0.5) == 1.5e-4
 
 
 def test_compiling_is_told_apart_from_the_steady_rate():

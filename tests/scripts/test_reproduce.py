@@ -116,6 +116,22 @@ def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsy
     assert stored() == before
 
 
+@pytest.mark.parametrize("paper", ["td3_2018", "ppo_2017"])
+def test_the_cross_check_is_kept_apart_from_our_runs(tmp_path, capsys, paper):
+    words = [paper, "--out", str(tmp_path), "--tasks", "InvertedPendulum", "--seeds", "1"]
+    words += ["--steps", "30", "eval.every=20", "wandb.mode=disabled", "hydra/launcher=basic"]
+    for more in (["--sb3"], [], ["--sb3"]):
+        cli.main([*words, "threads=1", "device=cpu", *more])
+    ours, theirs = results.gather(tmp_path / paper / "results.jsonl", [])
+    assert (ours.label, theirs.label) == (paper, f"{paper} trainer=sb3")
+    assert list(ours.curve) == list(theirs.curve) == [20, 30]
+    # An untrained policy keeps the pole up for a few steps, each of which earns 1.
+    assert all(1 <= value < 100 for value in theirs.curve.values())
+    said = capsys.readouterr().out
+    assert said.count("Stable-Baselines3: ") == 1
+    assert "- trainer=sb3: " in said
+
+
 @pytest.mark.slow
 def test_a_stopped_command_reports_and_then_continues_exactly(tmp_path):
     def command(out):
@@ -151,6 +167,10 @@ def test_a_stopped_command_reports_and_then_continues_exactly(tmp_path):
         (["td3_2018", "--seeds", "1", "--tasks", "Ant", "stepz=3"], "stepz is not a config key"),
         (["td3_2018", "--seeds", "1", "--tasks", "Ant", "agent.lr=0"], "agent.lr=0 is not valid"),
         (["td3_2018", "--no-train"], "No run under .* has been evaluated"),
+        (["td3_2020", "per_2016", "--sb3"], "Stable-Baselines3 cannot run per_2016"),
+        (["td3_2018", "--sb3", "agent.lr=0.1"], "Leave out agent.lr=0.1"),
+        (["td3_2018", "--sb3", "stepz=3"], "stepz is not a config key"),
+        (["ppo_2017", "--sb3", "--steps", "2e6"], "Give --steps 1000000 or fewer"),
         (["td3_2018", "--report", "."], "report.md is not from this command"),
     ],
 )
