@@ -1,6 +1,6 @@
 name: replay
 _target_: refrl.buffers.ReplayBuffer
-capacity: 1_000_000  # transitions, over all envs
+capacity: 1_000_000  # rows, over all envs
 n_step: 1
 device: auto  # auto, cpu or cuda
 save: null  # a file to write the experience to at the end
