@@ -31,6 +31,8 @@ def onednn_is_faster(device: torch.device) -> bool:
 
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
     """x weightᵀ."""
+    if not weight.T.is_contiguous():  # With gaps between rows, it is a thousand times slower.
+        weight = weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 

@@ -21,6 +21,16 @@ def test_only_zen_5_leaves_torchs_own_products(monkeypatch, features, device, ex
     assert bool(products.product_options(torch.device(device))) is expected
 
 
+def test_onednn_is_never_given_a_weight_with_gaps(monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda x, w, *_: w, raising=False)
+    whole = torch.arange(24.0).view(4, 6)
+    for dense in (whole, whole.T):
+        assert products.onednn_linear(whole, dense) is dense
+    for gapped in (whole[:, :3], whole[:, :3].T, whole[:1].expand(4, 6)):
+        assert products.onednn_linear(whole, gapped).is_contiguous()
+        assert products.onednn_linear(whole, gapped).equal(gapped)
+
+
 class Products:
     device, compiled_methods, captured_methods = torch.device("cpu"), ("run",), ()
 
