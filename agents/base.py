@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from refrl.agents.optimizer import Adam
 from refrl.nested import Nest, leaves
 from refrl.randomness import RandomStream
 
@@ -93,20 +92,6 @@ class Agent(nn.Module, ABC):
             if isinstance(value, Tensor)
             and (self.policy_parts is None or name.split(".")[0] in self.policy_parts)
         }
-
-    def learned_state(self) -> dict[str, Tensor]:
-        """What another run may start from: weights and statistics, without the optimizers.
-
-        A module lists in `configured` those of its buffers that only hold a setting.
-        """
-        learned = {}
-        for name, value in self.state_dict().items():
-            path, _, attribute = name.rpartition(".")
-            owner = self.get_submodule(path)
-            fresh = isinstance(owner, Adam) or attribute in getattr(owner, "configured", ())
-            if isinstance(value, Tensor) and not fresh:
-                learned[name] = value
-        return learned
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"updates": self.updates, "random": self.random.state_dict()}

@@ -48,7 +48,7 @@ class DiscreteSAC(OffPolicyAgent):
             )
         self.temperature = Temperature(temperature, learn_temperature, target, self.lr)
 
-    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+    def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         return gumbel_noise((envs, self.num_actions), device, random)
 
     def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
@@ -62,20 +62,20 @@ class DiscreteSAC(OffPolicyAgent):
 
         # Critics:  Q(s, a) → r + γ Σ π(a′ | s′) (min Q′(s′, a′) − α log π(a′ | s′))
         with torch.no_grad():
-            next_state = self.encoder(batch.next_obs)
-            next_log_probs = self.actor(next_state).log_softmax(1)
-            soft_q = self.target_critics(next_state).amin(0) - alpha * next_log_probs
+            next_features = self.encoder(batch.next_obs)
+            next_log_probs = self.actor(next_features).log_softmax(1)
+            soft_q = self.target_critics(next_features).amin(0) - alpha * next_log_probs
             target = batch.reward + batch.discount * (next_log_probs.exp() * soft_q).sum(1)
-        state = self.encoder(batch.obs)
+        features = self.encoder(batch.obs)
         taken = batch.action[None, :, None].expand(self.num_critics, -1, 1)
-        q = self.critics(state).gather(2, taken).squeeze(2)
+        q = self.critics(features).gather(2, taken).squeeze(2)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
 
         # Actor:  minimise Σ π(a | s) (α log π(a | s) − min Q(s, a))
-        state = state.detach()
+        features = features.detach()
         with torch.no_grad():
-            min_q = self.critics(state).amin(0)
-        log_probs = self.actor(state).log_softmax(1)
+            min_q = self.critics(features).amin(0)
+        log_probs = self.actor(features).log_softmax(1)
         actor_loss = (log_probs.exp() * (alpha * log_probs - min_q)).sum(1).mean()
         self.actor_optimizer.minimize(actor_loss)
 

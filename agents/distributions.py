@@ -108,3 +108,17 @@ class ActionHead(nn.Module):
         if not self.choices:
             return []
         return [x.log_softmax(1) for x in outputs[:, self.continuous :].split(self.choices, 1)]
+
+
+def bounded_action_size(space: spaces.Space[Any], agent: str) -> int:
+    """The size of a continuous action space that a tanh can cover. Any other is refused."""
+    if not isinstance(space, spaces.Box):
+        others = "agent=ppo or agent=sac" if isinstance(space, spaces.Discrete) else "agent=ppo"
+        raise InputError(f"agent={agent} cannot act in this env's {space} actions. Use {others}.")
+    if not space.is_bounded():
+        raise InputError(
+            f"agent={agent} needs bounded actions, and this env's are unbounded. Give its "
+            "action_space a finite low and high, in the env or with a wrapper in env.wrappers, "
+            "or use agent=ppo."
+        )
+    return space.shape[0]

@@ -14,7 +14,6 @@ from refrl.agents.encoder import Encoder, random_shift
 from refrl.agents.networks import Architecture, frozen_copy
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch, ReplayBuffer
-from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -22,7 +21,7 @@ from refrl.randomness import RandomStream
 class OffPolicyAgent(Agent):
     """An actor and an ensemble of critics on one encoder, which only the critics train.
 
-    A subclass calls `_build`, and writes `_explore`, `_choose` and `_update_on`.
+    A subclass calls `_build`, and writes `_action_noise`, `_choose` and `_update_on`.
     """
 
     compiled_methods = ("_learn",)
@@ -83,7 +82,7 @@ class OffPolicyAgent(Agent):
         envs, device = batch_size_of(obs), self.device
         if mode == "train" and self.progress.step < self.warmup_steps:
             return Decision(self._random_action(envs, device, random), state, {})
-        noise = self._explore(envs, device, random)
+        noise = self._action_noise(envs, device, random)
         return Decision(self._choose(obs, noise.zero_() if mode == "greedy" else noise), state, {})
 
     def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
@@ -112,7 +111,7 @@ class OffPolicyAgent(Agent):
         return metrics
 
     @abstractmethod
-    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+    def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         """The noise for `_choose`."""
 
     @abstractmethod
@@ -145,17 +144,3 @@ class OffPolicyAgent(Agent):
 def q_values(critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
     """Q(s, a) as [critic, batch]."""
     return critics(torch.cat([features, action], -1)).squeeze(-1)
-
-
-def bounded_action_size(space: spaces.Space[Any], agent: str) -> int:
-    """The size of a continuous action space that a tanh can cover. Any other is refused."""
-    if not isinstance(space, spaces.Box):
-        others = "agent=ppo or agent=sac" if isinstance(space, spaces.Discrete) else "agent=ppo"
-        raise InputError(f"agent={agent} cannot act in this env's {space} actions. Use {others}.")
-    if not space.is_bounded():
-        raise InputError(
-            f"agent={agent} needs bounded actions, and this env's are unbounded. Give its "
-            "action_space a finite low and high, in the env or with a wrapper in env.wrappers, "
-            "or use agent=ppo."
-        )
-    return space.shape[0]

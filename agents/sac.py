@@ -7,9 +7,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from refrl.agents.base import Metrics
-from refrl.agents.distributions import gaussian, squashed_gaussian
+from refrl.agents.distributions import bounded_action_size, gaussian, squashed_gaussian
 from refrl.agents.networks import soft_update
-from refrl.agents.off_policy import OffPolicyAgent, bounded_action_size, q_values
+from refrl.agents.off_policy import OffPolicyAgent, q_values
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch
 from refrl.errors import InputError
@@ -36,7 +36,7 @@ class SAC(OffPolicyAgent):
         target = -size if target_entropy is None else target_entropy
         self.temperature = Temperature(temperature, learn_temperature, target, self.lr)
 
-    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+    def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         return random.normal((envs, self.action_size), device)
 
     def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
@@ -51,18 +51,18 @@ class SAC(OffPolicyAgent):
 
         # Critics, eq. 5:  Q(s, a) → r + γ (min Q′(s′, a′) − α log π(a′ | s′)),  a′ ~ π(s′)
         with torch.no_grad():
-            next_state = self.encoder(batch.next_obs)
-            next_action, next_log_prob = squashed_gaussian(self.actor(next_state), noise[0])
-            next_q = q_values(self.target_critics, next_state, next_action).amin(0)
+            next_features = self.encoder(batch.next_obs)
+            next_action, next_log_prob = squashed_gaussian(self.actor(next_features), noise[0])
+            next_q = q_values(self.target_critics, next_features, next_action).amin(0)
             target = batch.reward + batch.discount * (next_q - alpha * next_log_prob)
-        state = self.encoder(batch.obs)
-        q = q_values(self.critics, state, batch.action)
+        features = self.encoder(batch.obs)
+        q = q_values(self.critics, features, batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
 
         # Actor, eq. 9:  minimise α log π(a | s) − min Q(s, a),  a ~ π(s)
-        state = state.detach()
-        action, log_prob = squashed_gaussian(self.actor(state), noise[1])
-        actor_loss = (alpha * log_prob - q_values(self.critics, state, action).amin(0)).mean()
+        features = features.detach()
+        action, log_prob = squashed_gaussian(self.actor(features), noise[1])
+        actor_loss = (alpha * log_prob - q_values(self.critics, features, action).amin(0)).mean()
         self.actor_optimizer.minimize(actor_loss)
 
         metrics.update(self.temperature.adjust(entropy=-log_prob.detach().mean()))

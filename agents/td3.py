@@ -7,8 +7,9 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl.agents.base import Metrics
+from refrl.agents.distributions import bounded_action_size
 from refrl.agents.networks import frozen_copy, soft_update
-from refrl.agents.off_policy import OffPolicyAgent, bounded_action_size, q_values
+from refrl.agents.off_policy import OffPolicyAgent, q_values
 from refrl.buffers import Batch
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
@@ -39,7 +40,7 @@ class TD3(OffPolicyAgent):
         self.target_noise_clip = target_noise_clip
         self.policy_delay = policy_delay
 
-    def _explore(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
+    def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         return self.exploration_noise * random.normal((envs, self.action_size), device)
 
     def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
@@ -54,21 +55,21 @@ class TD3(OffPolicyAgent):
     ) -> tuple[Tensor, Metrics]:
         # Critics:  Q(s, a) → r + γ min Q′(s′, π′(s′) + ε),  ε ~ clip(N(0, σ), −c, c)
         with torch.no_grad():
-            next_state = self.encoder(batch.next_obs)
+            next_features = self.encoder(batch.next_obs)
             clip = self.target_noise_clip
             smoothing = (self.target_noise * noise).clamp(-clip, clip)
-            next_action = (self.target_actor(next_state).tanh() + smoothing).clamp(-1, 1)
-            next_q = q_values(self.target_critics, next_state, next_action).amin(0)
+            next_action = (self.target_actor(next_features).tanh() + smoothing).clamp(-1, 1)
+            next_q = q_values(self.target_critics, next_features, next_action).amin(0)
             target = batch.reward + batch.discount * next_q
-        state = self.encoder(batch.obs)
-        q = q_values(self.critics, state, batch.action)
+        features = self.encoder(batch.obs)
+        q = q_values(self.critics, features, batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
         if not with_actor:
             return td_error, metrics
 
         # Actor, delayed:  maximise Q₁(s, π(s)). A leading axis of 1 runs the first critic alone.
-        state = state.detach()[None]
-        actor_loss = -q_values(self.critics, state, self.actor(state).tanh()).mean()
+        features = features.detach()[None]
+        actor_loss = -q_values(self.critics, features, self.actor(features).tanh()).mean()
         self.actor_optimizer.minimize(actor_loss)
 
         soft_update(self.target_critics, self.critics, self.tau)

@@ -1,4 +1,4 @@
-"""Builds a run's parts, and brings them to the state of its checkpoint if it has one."""
+"""Builds a run's parts, and joins them into a loop."""
 
 import math
 import re
@@ -8,14 +8,20 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 
-from refrl.errors import InputError
 from refrl.randomness import derive_seed, seed_globals
 from refrl.runner import fast_path
-from refrl.runner.build import build_agent, build_env, build_eval_env, describe_tasks
-from refrl.runner.collector import Collector, LocalCollector, example_transition
+from refrl.runner.build import (
+    build_agent,
+    build_env,
+    build_eval_env,
+    describe_tasks,
+    example_transition,
+)
+from refrl.runner.collector import Collector, LocalCollector
 from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
-from refrl.runner.distributed.settings import algorithm_changes, whole_episodes
+from refrl.runner.device import configure_torch
+from refrl.runner.distributed.settings import whole_episodes
 from refrl.runner.distributed.start import build_specimen, start_collector
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.folder import RunFolder
@@ -25,13 +31,14 @@ from refrl.runner.loop import Loop
 from refrl.runner.precision import set_precision
 from refrl.runner.profiling import Profile
 from refrl.runner.record import CHECKPOINT, RunRecord
+from refrl.runner.resume import resume
 from refrl.runner.storage import build_buffer, load_files, rows_to_load
 
 
 def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
     """A loop that is ready to run. `resources` closes its envs and stops its samplers."""
     remote = config.collector.name == "ray"
-    device = fast_path.configure_torch(config.device, config.threads)
+    device = configure_torch(config.device, config.threads)
     saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
     chosen = saved["choices"] if saved else {}
 
@@ -98,7 +105,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     )
     loop = Loop(config, agent, buffer, collector, evaluator, record)
     if saved:
-        _resume(loop, saved)
+        resume(loop, saved)
     longest = (env.max_episode_steps or math.inf) * config.env.num_envs
     if settings.get("update_after_episodes") and longest > config.steps:
         warn("With agent.update_after_episodes, nothing is learned unless an episode ends in time.")
@@ -109,46 +116,6 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     if config.profile:
         resources.callback(Profile(loop).show)
     return loop
-
-
-def _resume(loop: Loop, saved: dict[str, Any]) -> None:
-    if loop.steps <= saved["step"] and loop.steps < saved["config"]["steps"]:
-        raise InputError(
-            f"The run has already reached step {saved['step']:,}, so it cannot end at "
-            f"steps={loop.steps}. Give more steps, or another out."
-        )
-    loop.load_state_dict(saved)
-    if loop.finished and "buffer" not in saved and loop.config.buffer.get("save"):
-        raise InputError(
-            "buffer.save has nothing to write: the run is finished, and checkpoint.buffer=false "
-            "left its buffer out. Leave buffer.save out."
-        )
-    say(f"Continuing from step {loop.step:,}")
-    for key in ("threads", "device"):
-        if (before := saved["choices"][key]) != (now := loop.record.choices[key]):
-            warn(
-                f"The run goes on with {key}={now}, after {before}. That rounds differently, so it "
-                "will not equal an unbroken run bit for bit."
-            )
-    lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
-    if "buffer" not in saved:
-        lost.append(loop.step)
-        refill = 0 if loop.config.offline else min(loop.step, loop.agent.refill_steps)
-        loop.refilled_at = loop.step + refill
-        warn(
-            "The checkpoint has no buffer (checkpoint.buffer=false), so this run will differ from "
-            "an unbroken one."
-            + (f" It refills until step {loop.refilled_at:,} before learning." if refill else "")
-        )
-    changed = list(saved["choices"].get("collector_changed_at", []))
-    if changes := algorithm_changes(saved["config"]["collector"], loop.config):
-        changed.append(loop.step)
-        warn(
-            f"This changes {' and '.join(changes)}, and so what the agent learns from. "
-            "summary.json records the step under collector_changed_at."
-        )
-    if changed:
-        loop.record.choices["collector_changed_at"] = changed
 
 
 def _accelerate(loop: Loop, device: torch.device, saved: dict[str, Any] | None) -> None:

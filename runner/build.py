@@ -16,7 +16,9 @@ from refrl.envs.make import make_env, make_multitask_env
 from refrl.envs.names import BACKENDS
 from refrl.envs.task import Task
 from refrl.errors import InputError, did_you_mean
-from refrl.randomness import derive_seed
+from refrl.nested import Nest, map_leaves
+from refrl.randomness import RandomStream, derive_seed
+from refrl.runner.collector import transition
 from refrl.runner.config import plain
 
 # The constructor arguments that the runner supplies, and the config cannot.
@@ -152,3 +154,10 @@ def _parameters(part: type) -> dict[str, inspect.Parameter]:
             if not any(p.kind == p.VAR_KEYWORD for p in own):
                 break
     return found
+
+
+def example_transition(env: TensorEnv, agent: Agent) -> dict[str, Nest]:
+    """One env's transition from a trial step, which also shows up a broken env before training."""
+    obs = env.reset(0)
+    decision = agent.act(obs, agent.initial_state(env.num_envs), "train", RandomStream(0))
+    return map_leaves(lambda x: x[0], transition(obs, decision, env.step(decision.action)))

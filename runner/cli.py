@@ -4,7 +4,8 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any, NoReturn
@@ -112,6 +113,15 @@ def exit_interrupted(folder: Path, signal: int) -> NoReturn:
     if not in_sweep():  # A sweep prints one command for all its jobs.
         say(f"To continue: {continue_command(folder)}")
     sys.exit(128 + signal)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raises Hydra's complaints as `InputError`."""
+    try:
+        yield
+    except HYDRA_ERRORS as error:
+        raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
 
 
 def explain(error: Exception) -> str:

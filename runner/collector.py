@@ -9,8 +9,7 @@ from refrl.errors import RefrlError
 from refrl.nested import Nest, leaves, map_leaves, where_rows
 from refrl.randomness import RandomStream, derive_seed
 from refrl.runner.console import warn
-from refrl.runner.episodes import EpisodeTracker, episode_metrics
-from refrl.runner.meters import Means
+from refrl.runner.episodes import EpisodeTracker, TrainingMeans
 
 
 class CollectorLost(RefrlError):
@@ -43,7 +42,7 @@ class Collector:
         pass
 
 
-class Group:
+class Stepper:
     """Envs that step together, and where the agent stands in each of them."""
 
     def __init__(self, env: TensorEnv, agent: Agent) -> None:
@@ -101,14 +100,13 @@ class LocalCollector(Collector):
         self.seed = seed
         self.stride = env.num_envs * action_repeat
         self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
-        self.means = Means()
-        self.episodes = 0
+        self.means = TrainingMeans()
         self.step = 0
-        self.group = Group(env, agent)
-        self.group.restart(seed)
+        self.stepper = Stepper(env, agent)
+        self.stepper.restart(seed)
 
     def collect(self, step: int) -> int:
-        fields, outcome = self.group.step()
+        fields, outcome = self.stepper.step()
         self.buffer.add(fields)
         self.step = step + self.stride
         self.tracker.record(fields["obs"], outcome, self.step)
@@ -118,25 +116,23 @@ class LocalCollector(Collector):
     def drain(self) -> None:
         self.queued = 0
         for env, episode in self.tracker.drain():
-            self.episodes += 1
-            self.means.add(episode_metrics(episode, "train", self.env.task_names.get(env)))
+            self.means.add_episode(episode, self.env.task_names.get(env))
 
     def metrics(self) -> dict[str, float]:
-        return self.means.take() | {"train/episodes": self.episodes}
+        return self.means.take()
 
     def state_dict(self) -> dict[str, Any]:
-        return self.group.state_dict() | {
+        return self.stepper.state_dict() | {
             "tracker": self.tracker.state_dict(),
-            "means": self.means.state_dict(),
-            "episodes": self.episodes,
+            **self.means.state_dict(),
             "step": self.step,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load the buffer first, as episodes that cannot go on are marked in it."""
-        self.means.load_state_dict(state["means"])
-        self.episodes, self.step = state["episodes"], state["step"]
-        if self.group.load_state_dict(state):
+        self.means.load_state_dict(state)
+        self.step = state["step"]
+        if self.stepper.load_state_dict(state):
             self.tracker.load_state_dict(state["tracker"])
         else:
             warn(
@@ -147,7 +143,7 @@ class LocalCollector(Collector):
                 "are marked as truncated and new ones start."
             )
             self.buffer.end_episodes()
-            self.group.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+            self.stepper.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
 
 
 def transition(obs: Nest, decision: Decision, outcome: Step) -> dict[str, Nest]:
@@ -160,13 +156,6 @@ def transition(obs: Nest, decision: Decision, outcome: Step) -> dict[str, Nest]:
         "truncated": outcome.truncated,
         **decision.fields,
     }
-
-
-def example_transition(env: TensorEnv, agent: Agent) -> dict[str, Nest]:
-    """One env's transition from a trial step, which also shows up a broken env before training."""
-    obs = env.reset(0)
-    decision = agent.act(obs, agent.initial_state(env.num_envs), "train", RandomStream(0))
-    return map_leaves(lambda x: x[0], transition(obs, decision, env.step(decision.action)))
 
 
 def next_state(agent: Agent, decision: Decision, outcome: Step) -> Nest:

@@ -12,6 +12,7 @@ from refrl.envs.base import Step
 from refrl.errors import NonFiniteError
 from refrl.nested import Nest, leaves
 from refrl.runner.console import warn
+from refrl.runner.meters import Means
 
 # Its "return", its "length" in simulator steps, and each info key's last reported value or NaN.
 Episode = dict[str, float]
@@ -106,3 +107,24 @@ def episode_metrics(episode: Episode, prefix: str, task: str | None) -> dict[str
         for suffix in suffixes
         if not math.isnan(value)
     }
+
+
+class TrainingMeans(Means):
+    """Means over the training episodes of a logging interval, and their count since the start."""
+
+    episodes = 0
+
+    def add_episode(self, episode: Episode, task: str | None) -> None:
+        self.episodes += 1
+        self.add(episode_metrics(episode, "train", task))
+
+    def take(self) -> dict[str, float]:
+        return super().take() | {"train/episodes": self.episodes}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Entries of a collector's state."""
+        return {"means": super().state_dict(), "episodes": self.episodes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state["means"])
+        self.episodes = state["episodes"]

@@ -1,4 +1,4 @@
-"""The one place that owns the device, threads, precision, compilation and graph capture.
+"""The one place that owns compilation and graph capture.
 
 Agents, buffers and envs name their hot methods in `compiled_methods` and `captured_methods`. Such
 a method takes and returns fixed-shape tensors, updates its state in place, draws no random
@@ -8,9 +8,7 @@ in `traced_methods` are compiled in a way that makes each call cheaper, and so a
 only once.
 """
 
-import ctypes
 import os
-import platform
 import shutil
 import sys
 import sysconfig
@@ -27,45 +25,6 @@ from refrl.runner.traced import Traced
 
 # A cold compile takes 20 to 60 s on two cores, and saves 1 to 3 ms on each update.
 UPDATES_WORTH_COMPILING = 25_000
-# The networks are small, so more threads than this only contend.
-MOST_THREADS = 8
-DEFAULT_THREADS = torch.get_num_threads()
-
-
-def resolve_device(setting: str, key: str = "device") -> torch.device:
-    if setting == "auto":
-        setting = "cuda" if torch.cuda.is_available() else "cpu"
-    if setting == "cpu":
-        return torch.device("cpu")
-    index, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
-    if not torch.cuda.is_available():
-        cause = "torch finds no GPU" if torch.version.cuda else "this torch is built without CUDA"
-        raise InputError(f"{key}={setting} is not available: {cause}. Use {key}=cpu.")
-    if index >= count:
-        raise InputError(f"{key}={setting} does not exist. Use cuda:0 to cuda:{count - 1}.")
-    return torch.device("cuda", index)
-
-
-def configure_torch(device: str, threads: int | str) -> torch.device:
-    """Set this process up for full fp32 on the device that the config names, and return it."""
-    resolved = resolve_device(device)
-    torch.set_num_threads(
-        threads if isinstance(threads, int) else min(DEFAULT_THREADS, MOST_THREADS)
-    )
-    if resolved.type == "cuda":
-        torch.cuda.set_device(resolved)
-        torch.backends.cudnn.allow_tf32 = False
-    else:
-        _keep_freed_memory()
-    return resolved
-
-
-def _keep_freed_memory() -> None:
-    """Or glibc returns an update's temporaries to the system, and the next faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # As numbered in malloc.h.
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # The most that it allows.
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def decide_compile(setting: bool | str, device: torch.device, updates: int) -> tuple[bool, str]:
@@ -102,8 +61,8 @@ def accelerate(
         torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
     for part in parts:
         traced = _traced_methods(part) if part.device.type == "cpu" else ()
-        captured = (*part.compiled_methods, *part.captured_methods)
-        for name in dict.fromkeys((*captured, *traced)):
+        listed = (*part.compiled_methods, *part.captured_methods)
+        for name in dict.fromkeys((*listed, *traced)):
             *path, attribute = name.split(".")
             owner = reduce(getattr, path, part)
             method = getattr(owner, attribute)

@@ -1,11 +1,13 @@
 """Starts an agent from the weights of another run."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from omegaconf import DictConfig
 from torch import Tensor
 
 from refrl.agents.base import Agent
+from refrl.agents.optimizer import Adam
 from refrl.errors import InputError
 from refrl.runner.console import say
 from refrl.runner.record import CHECKPOINT
@@ -42,5 +44,18 @@ def start_from(config: DictConfig, agent: Agent) -> None:
                 f"{theirs.get(name, 'absent')} there, and {ours.get(name, 'absent')} here. Use "
                 "that run's network settings, and an env with the same spaces."
             )
-    agent.load_state_dict({k: saved["agent"][k] for k in agent.learned_state()}, strict=False)
+    agent.load_state_dict({k: saved["agent"][k] for k in _learned(agent)}, strict=False)
     say(f"Weights: from {path}, at its step {saved['step']:,}")
+
+
+def _learned(agent: Agent) -> Iterator[str]:
+    """The names of its weights and statistics, without the optimizers.
+
+    A module lists in `configured` those of its buffers that only hold a setting.
+    """
+    for name, value in agent.state_dict().items():
+        path, _, attribute = name.rpartition(".")
+        owner = agent.get_submodule(path)
+        fresh = isinstance(owner, Adam) or attribute in getattr(owner, "configured", ())
+        if isinstance(value, Tensor) and not fresh:
+            yield name

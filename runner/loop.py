@@ -8,12 +8,11 @@ from typing import Any
 from omegaconf import DictConfig
 
 from refrl.agents.base import Agent, Progress
-from refrl.errors import NonFiniteError
 from refrl.randomness import globals_state, load_globals_state
 from refrl.runner.collector import Collector, CollectorLost
 from refrl.runner.evaluation import Evaluator
 from refrl.runner.interrupts import Interrupts, Stopped
-from refrl.runner.meters import UpdateMeter
+from refrl.runner.meters import UpdateMeter, check_weights
 from refrl.runner.record import RunRecord
 
 # The device is read at least this often, in steps or updates, however seldom the run logs.
@@ -132,10 +131,6 @@ class Loop:
 
     def _save(self) -> None:
         self._drain()
-        if not all(weights.isfinite().all() for weights in self.agent.parameters()):
-            raise NonFiniteError(
-                f"The loss's gradient made a weight NaN or infinite by step {self.step}. "
-                "Try a lower agent.lr, or smaller rewards and observations."
-            )
+        check_weights(self.agent, self.step)
         self.record.advance(self.step, self.agent.updates)
         self.record.save(self.state_dict(), self.agent)

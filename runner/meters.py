@@ -1,13 +1,15 @@
-"""Means of metrics over a logging interval."""
+"""Means of metrics over a logging interval, which stop a run that has diverged."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from refrl.errors import NonFiniteError
+
+ADVICE = "Try a lower agent.lr, or smaller rewards and observations."
 
 
 class Means:
@@ -57,6 +59,13 @@ class UpdateMeter(Means):
             if bad := sorted(name for name, value in row.items() if not math.isfinite(value)):
                 raise NonFiniteError(
                     f"The loss diverged at step {step}: {', '.join(bad)} became NaN or infinite. "
-                    "Try a lower agent.lr, or smaller rewards and observations."
+                    f"{ADVICE}"
                 )
             self.add(row)
+
+
+def check_weights(agent: nn.Module, step: int) -> None:
+    if not all(weights.isfinite().all() for weights in agent.parameters()):
+        raise NonFiniteError(
+            f"The loss's gradient made a weight NaN or infinite by step {step}. {ADVICE}"
+        )

@@ -3,6 +3,7 @@
 import platform
 import subprocess
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ def hardware(device: torch.device) -> dict[str, Any]:
     return {"cpu": cpu, "cores": psutil.cpu_count(), "gpu": gpu, "system": platform.platform()}
 
 
+@cache  # The code was imported once, whatever is committed later.
 def _commit() -> str | None:
     """Ends in -dirty if the checkout has changes. An installed refrl has none to report."""
     if not (SOURCE / ".git").exists():

@@ -19,7 +19,7 @@ from refrl.runner.config import plain
 from refrl.runner.console import ProgressDisplay, say
 from refrl.runner.folder import FORMAT_VERSION, RunFolder
 from refrl.runner.policy import POLICY, policy_contents, save_policy
-from refrl.runner.provenance import provenance
+from refrl.runner.provenance import hardware, provenance
 from refrl.runner.wandb_log import WandbLog, resolve_mode
 
 CHECKPOINT = FileFormat("refrl checkpoint", 1)
@@ -32,9 +32,11 @@ class RunRecord:
         self.config = config
         self.folder = folder
         self.env = env
-        # What each `auto` came to.
+        machine = hardware(env.device)
+        # What each `auto` came to, and on what.
         self.choices: dict[str, Any] = {
             "device": str(env.device),
+            "hardware": machine["gpu"] or machine["cpu"],
             "threads": torch.get_num_threads(),
             "backend": env.backend,
         }

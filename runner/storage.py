@@ -20,7 +20,7 @@ from refrl.randomness import derive_seed
 from refrl.runner.build import constructor_arguments, load_class
 from refrl.runner.config import plain, task_label
 from refrl.runner.console import say, warn
-from refrl.runner.fast_path import resolve_device
+from refrl.runner.device import resolve_device
 
 # A GPU keeps the buffer only if it has this many times the room, to leave some for learning.
 GPU_HEADROOM = 2.5

@@ -4,6 +4,22 @@ import math
 from importlib import import_module
 from typing import Any
 
+from refrl.errors import InputError
+from refrl.runner.config import flatten
+
+# Settings that are not handed on, as these are the peers' defaults.
+ASSUMED = {
+    "agent.layer_norm": False,
+    "agent.temperature": 1,
+    "agent.learn_temperature": True,
+    "agent.target_entropy": None,
+    "agent.adam_eps": 1e-5,
+    "agent.normalize_advantage": True,
+    "agent.initial_log_std": 0,
+    "agent.target_kl": None,
+    "buffer.n_step": 1,
+}
+
 
 def build(peer: str, config: dict[str, Any]) -> Any:
     """`peer` is stable_baselines3 or sbx, which has the same interface."""
@@ -12,6 +28,9 @@ def build(peer: str, config: dict[str, Any]) -> Any:
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+    for key, value in flatten(config).items():
+        if value != ASSUMED.get(key, value):
+            raise InputError(f"{peer} would ignore {key}={value}. Use {ASSUMED[key]}.")
     agent, buffer = config["agent"], config["buffer"]
     algorithm = getattr(import_module(peer), agent["name"].upper())
     env: Any = DummyVecEnv([lambda: gym.make(config["env"]["id"])] * config["env"]["num_envs"])

@@ -11,7 +11,7 @@ import numpy as np
 
 from refrl.errors import InputError, did_you_mean
 from refrl.runner.config import INCIDENTAL, without_implied
-from refrl.scripts.report_runs import Run
+from refrl.scripts.report_runs import Run, has_schedule
 
 # These and `wandb.*` never tell two experiments apart.
 BOOKKEEPING = (
@@ -100,10 +100,9 @@ def _settings(run: Run) -> dict[str, Any]:
         if value is not None and not (key in BOOKKEEPING or key.startswith("wandb."))
     }
     # An extended run kept the schedules of its first length, unlike one that was long at once.
-    first_length = run.summary.get("choices", {}).get("schedule_steps", settings["steps"])
-    has_schedule = settings.get("agent.anneal_lr") or settings.get("buffer.beta", 1) != 1
     asked = settings.pop("schedule_steps", None)
-    if (has_schedule or asked) and (length := asked or first_length) != settings["steps"]:
+    length = asked or run.first_length
+    if (has_schedule(settings) or asked) and length != settings["steps"]:
         settings["schedule_steps"] = length
     return settings
 

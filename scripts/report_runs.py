@@ -18,6 +18,11 @@ from refrl.runner.folder import FORMAT_VERSION
 
 CONFIG_HEADER = re.compile(r"# refrl config, format version (\d+)")
 NEEDED_KEYS = ("steps", "seed", "agent.name", "buffer.name", "env.id", "env.tasks")
+# What a continued run's summary may record, that sets it apart from an unbroken one.
+BREAKS = {
+    "buffer_lost_at": "lost its buffer on the way",
+    "collector_changed_at": "changed its collector's settings on the way",
+}
 
 
 @dataclass
@@ -40,9 +45,22 @@ class Run:
         return "+".join(self.config["env.tasks"]) or self.config["env.id"]
 
     @property
+    def first_length(self) -> int:
+        """The `steps` that it started with, at which its schedules end unless told otherwise."""
+        return self.summary.get("choices", {}).get("schedule_steps", self.config["steps"])
+
+    @property
+    def breaks(self) -> list[str]:
+        return [text for key, text in BREAKS.items() if self.summary.get("choices", {}).get(key)]
+
+    @property
     def score(self) -> float:
         """The last value. The largest would be inflated by the luck of one evaluation."""
         return self.curve[max(self.curve)]
+
+
+def has_schedule(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("agent.anneal_lr") or settings.get("buffer.beta", 1) != 1)
 
 
 def find_runs(folders: Iterable[Path]) -> list[Path]:

@@ -21,12 +21,6 @@ REASONS = {
 # A group's mean at each step.
 Curve = dict[int, Estimate]
 
-# What a continued run's summary may record, that sets it apart from an unbroken one.
-BREAKS = {
-    "buffer_lost_at": "lost its buffer on the way",
-    "collector_changed_at": "changed its collector's settings on the way",
-}
-
 
 def markdown(groups: Sequence[Group], metric: str) -> str:
     header = ["env", "group", "steps", "seeds", "mean", "95% interval", "IQM", "95% interval"]
@@ -104,9 +98,9 @@ def _notes(groups: Sequence[Group]) -> list[str]:
         )
     for group in (group for group in groups if group.counted):
         name = f"{group.label} on {group.env}"
-        for key, event in BREAKS.items():
-            broken = (run for run in group.counted if run.summary.get("choices", {}).get(key))
-            notes += [f"{name}: seed {run.seed} {event}." for run in broken]
+        notes += [
+            f"{name}: seed {run.seed} {text}." for run in group.counted for text in run.breaks
+        ]
         if any(word == "failed" for _, word in group.left_out):
             notes.append(f"{name}: leaving out failed runs may flatter it.")
         if not group.aligned:

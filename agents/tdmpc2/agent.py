@@ -9,8 +9,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
+from refrl.agents.distributions import bounded_action_size
 from refrl.agents.encoder import random_shift
-from refrl.agents.off_policy import bounded_action_size
 from refrl.agents.tdmpc2.learner import Learner, Noise
 from refrl.agents.tdmpc2.model import MODEL_SIZES, SIMNORM_GROUP, Sizes, WorldModel
 from refrl.agents.tdmpc2.planner import Planner

@@ -17,7 +17,7 @@ agent:
   batch_size: 256
   tau: 0.005  # how far the target networks move in one step
   warmup_steps: 10_000  # of random actions
-  learning_starts: null  # the steps that earn no updates; null is warmup_steps
+  learning_starts: null  # updates are earned from this step on; null is warmup_steps
   updates_per_step: 1  # per decision of one env
   update_after_episodes: false  # true holds the updates back until an episode ends
   hidden: [256, 256]

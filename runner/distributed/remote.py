@@ -15,8 +15,7 @@ from refrl.runner.console import warn
 from refrl.runner.distributed.sampler import pack, unpack
 from refrl.runner.distributed.settings import whole_episodes
 from refrl.runner.distributed.team import Team
-from refrl.runner.episodes import Episode, EpisodeTracker, episode_metrics
-from refrl.runner.meters import Means
+from refrl.runner.episodes import Episode, EpisodeTracker, TrainingMeans
 
 
 @dataclass
@@ -39,9 +38,8 @@ class RemoteCollector(Collector):
         self.action_repeat: int = config.env.action_repeat
         self.stride: int = config.env.num_envs * self.action_repeat
         self.tracker = EpisodeTracker(config.env.num_envs, self.action_repeat, config.log.info_keys)
-        self.means = Means()
+        self.means = TrainingMeans()
         self.received = Received()
-        self.episodes = 0
         self.step = 0
         self.show: Callable[[str], None] = lambda text: None
         # Of each sampler's groups.
@@ -58,7 +56,6 @@ class RemoteCollector(Collector):
             **self.means.take(),
             **{f"collector/{name}": count for name, count in asdict(received).items()},
             "collector/updates_per_sample": self.agent.updates * self.action_repeat / self.step,
-            "train/episodes": self.episodes,
             "time/fetch_seconds": waited,
             "time/sampler_deaths": self.team.deaths,
         }
@@ -71,17 +68,16 @@ class RemoteCollector(Collector):
             "groups": groups,
             "layout": self._layout(),
             "tracker": self.tracker.state_dict(),
-            "means": self.means.state_dict(),
+            **self.means.state_dict(),
             "received": asdict(self.received),
-            "episodes": self.episodes,
             "step": self.step,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load the buffer first, as episodes that cannot go on are marked in it."""
-        self.means.load_state_dict(state["means"])
+        self.means.load_state_dict(state)
         self.received = Received(**state.get("received", {}))
-        self.episodes, self.step = state["episodes"], state["step"]
+        self.step = state["step"]
         local_layout = {"sizes": [self.config.env.num_envs], "whole_episodes": False}
         if state.get("layout", local_layout) != self._layout():
             return self._restart("The envs are shared out differently than in the checkpoint")
@@ -107,9 +103,8 @@ class RemoteCollector(Collector):
         return self.team.actors.share(map_leaves(lambda x: x.numpy(force=True), weights))
 
     def _count_episode(self, env: int, episode: Episode) -> None:
-        self.episodes += 1
         self.received.trajectories += 1
-        self.means.add(episode_metrics(episode, "train", self.team.task_names.get(env)))
+        self.means.add_episode(episode, self.team.task_names.get(env))
 
 
 def track(

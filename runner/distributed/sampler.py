@@ -17,7 +17,7 @@ from refrl.randomness import (
     seed_globals,
 )
 from refrl.runner.build import build_agent, build_env, describe_tasks
-from refrl.runner.collector import Group
+from refrl.runner.collector import Stepper
 from refrl.runner.config import plain
 
 
@@ -52,7 +52,7 @@ class Sampler:
         self.agent = build_agent(
             plain(config.agent), env.observation_space, env.action_space, config.seed, tasks
         )
-        self.groups = [Group(env, self.agent) for env in envs]
+        self.groups = [Stepper(env, self.agent) for env in envs]
         return env.backend, {self.first_env + i: name for i, name in env.task_names.items()}
 
     def restart(self, step: int, deaths: int) -> list[bytes]:
@@ -68,7 +68,7 @@ class Sampler:
     def restore(self, snapshots: list[bytes]) -> bool:
         """False if the envs cannot be restored, and then need a `restart`."""
         states = [unpack(snapshot) for snapshot in snapshots]
-        restored = all(map(Group.load_state_dict, self.groups, states))
+        restored = all(map(Stepper.load_state_dict, self.groups, states))
         if "global_random" in states[-1]:  # The groups play in order, so the last has the newest.
             load_globals_state(states[-1]["global_random"])
         return restored
@@ -94,7 +94,7 @@ class Sampler:
             group.env.close()
 
 
-def _snapshot(group: Group) -> bytes:
+def _snapshot(group: Stepper) -> bytes:
     return pack(group.state_dict() | {"global_random": globals_state()})
 
 

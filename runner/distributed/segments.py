@@ -133,7 +133,7 @@ class SegmentCollector(RemoteCollector):
         self.received.policy_lag_max = max(self.received.policy_lag_max, lag)
         self.received.transitions += fields["reward"].numel()
         if not self.on_policy:
-            return self.show(f"{self.episodes:,} episodes, policy lag {lag:,}")
+            return self.show(f"{self.means.episodes:,} episodes, policy lag {lag:,}")
         self.show(f"round {len(self.buffer):,}/{self.buffer.slots:,} transitions")
         if self.buffer.full:
             self.means.add({"collector/round_size": len(self.buffer)})

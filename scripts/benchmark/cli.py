@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def _print_tables(work: list[str], options: Options) -> None:
-    from refrl.runner.fast_path import configure_torch
+    from refrl.runner.device import configure_torch
     from refrl.runner.provenance import hardware
 
     machine = hardware(configure_torch(options.device, "auto"))

@@ -14,8 +14,8 @@ from refrl.files import replacing
 from refrl.runner.console import say
 from refrl.runner.sweeps.jobs import key_of
 from refrl.scripts.reproduce import comparison, results, sb3
-from refrl.scripts.reproduce.papers import NAMES, Paper, find_task, load_paper
-from refrl.scripts.reproduce.training import Request, run_paper
+from refrl.scripts.reproduce.papers import NAMES, Paper, Request, find_task, load_paper
+from refrl.scripts.reproduce.training import run_paper
 
 RESULTS, REPORT, PICTURE = "results.jsonl", "report.md", "curves.png"
 # The config keys that this command sets, with what to type in their place.
@@ -83,9 +83,12 @@ def _whole(option: str, text: str, least: int) -> int:
     raise InputError(f"{option} {text} is not valid. Give a whole number of at least {least}.")
 
 
+def _runs(arguments: argparse.Namespace) -> list[results.Result]:
+    return results.of_runs([arguments.out / paper.name for paper in arguments.papers])
+
+
 def _gather(arguments: argparse.Namespace) -> list[results.Result]:
-    folders = [arguments.out / paper.name for paper in arguments.papers]
-    return results.gather(arguments.report / RESULTS, folders)
+    return results.gather(arguments.report / RESULTS, _runs(arguments))
 
 
 def _train(arguments: argparse.Namespace) -> tuple[int | None, list[str]]:
@@ -116,18 +119,17 @@ def _request(paper: Paper, arguments: argparse.Namespace) -> Request:
 def _report(arguments: argparse.Namespace) -> None:
     from refrl.scripts.reproduce.plot import draw  # Matplotlib is slow to import.
 
-    found, folder = _gather(arguments), arguments.report
-    series = comparison.arrange(arguments.papers, found)
-    if not (drawn := [one for one in series if one.reached]):
+    folder = arguments.report
+    if not any(one.reached for one in comparison.arrange(arguments.papers, _gather(arguments))):
         if arguments.no_train:
             raise InputError(
                 f"No run under {arguments.out} has been evaluated. Leave --no-train out, or give "
                 "--out the folder of the runs."
             )
         return
-    results.write(folder / RESULTS, found)
+    series = comparison.arrange(arguments.papers, results.store(folder / RESULTS, _runs(arguments)))
     text, picture = comparison.markdown(arguments.papers, series), io.BytesIO()
-    draw(drawn).savefig(picture, format="png")
+    draw([one for one in series if one.reached]).savefig(picture, format="png")
     title = ", ".join(paper.name for paper in arguments.papers)
     page = f"# {title}\n\n![Learning curves]({PICTURE})\n\n{text}\n"
     for name, data in ((REPORT, page.encode()), (PICTURE, picture.getvalue())):

@@ -5,9 +5,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from refrl.scripts.intervals import t_interval
-from refrl.scripts.reproduce import sb3
 from refrl.scripts.reproduce.papers import DEVIATIONS, SOURCES, Figure, Paper
-from refrl.scripts.reproduce.results import Result
+from refrl.scripts.reproduce.results import SB3, Result, fingerprint
 from refrl.scripts.tables import estimate_cells, markdown_table
 
 HEADER = ["settings", "task", "step", "seeds", "return", "95% interval"]
@@ -63,10 +62,11 @@ def markdown(papers: list[Paper], all_series: list[Series]) -> str:
     notes += [f"{p.name} {text}" for p in papers for text in _not_run(p, all_series)]
     used = {row[7] for row in rows}
     departures = [f"{paper.name}: {text}" for paper in papers for text in paper.departures]
-    if any(series.label.endswith(sb3.LABEL) for series in all_series):
-        departures.append(f"{sb3.LABEL}: {sb3.DEPARTURES}")
+    checked = {series.label for series in all_series}
+    departures += [f"{p.name} {SB3}: {p.sb3}" for p in papers if f"{p.name} {SB3}" in checked]
     sections = {
         "What is missing": notes,
+        "Caveats": [text for series in all_series for text in _caveats(series)],
         "Departures": departures,
         "Sources": [f"{name}: {text}" for name, text in SOURCES.items() if name in used],
     }
@@ -91,6 +91,16 @@ def _rows(series: Series) -> Iterator[list[str]]:
         else:
             later = [s for s in series.figures if s > step]
             yield [*row, f"next at {min(later):,}" if later else "none", "-", "-"]
+
+
+def _caveats(series: Series) -> Iterator[str]:
+    name = f"{series.label} on {series.task}"
+    for result in series.results:
+        yield from (f"{name}: seed {result.seed} {x}." for x in result.origin.get("breaks", ()))
+        if result.origin.get("preset") not in (None, fingerprint(result.paper, result.task)):
+            yield f"{name}: seed {result.seed} ran with an earlier version of the preset."
+    if len({result.origin.get("commit") for result in series.results}) > 1:
+        yield f"{name}: its runs come from different commits of refrl."
 
 
 def _not_run(paper: Paper, all_series: list[Series]) -> Iterator[str]:

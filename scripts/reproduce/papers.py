@@ -34,12 +34,24 @@ class Paper(NamedTuple):
     steps: int
     core_rate: float
     figures: dict[str, dict[int, Figure]]  # By task and step.
+    sb3: str | None = None  # How Stable-Baselines3 departs from the preset, if it can run it.
 
     @property
     def departures(self) -> list[str]:
         """As the comment at the top of its preset lists them."""
         text = (CONFIG_FOLDER / "paper" / f"{self.name}.yaml").read_text(encoding="utf-8")
         return re.findall(r"(?m)^# - (.*)", text.replace("\n#   ", " "))
+
+
+class Request(NamedTuple):
+    """The part of a paper that is to be run."""
+
+    tasks: list[str]
+    seeds: list[int]
+    steps: int
+    overrides: list[str]
+    out: Path
+    results: Path
 
 
 def load_paper(name: str) -> Paper:

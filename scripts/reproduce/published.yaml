@@ -2,6 +2,7 @@
 # for each source and task, {step: [mean return, standard deviation over seeds]}.
 # The runs end where those figures do, and TD-MPC2 has only the tasks that we quote figures for.
 # `core_rate` is roughly the steps that one CPU core takes in a second, for a first estimate.
+# `sb3` tells how Stable-Baselines3 departs from the preset. Without it, --sb3 is refused.
 sources:
   TD3 paper: >-
     The authors' 10 runs on v1 tasks, from github.com/sfujim/TD3 at 34770cc (MIT).
@@ -22,6 +23,7 @@ sac_2018:
   seeds: 5
   steps: 1000000
   core_rate: 110
+  sb3: Its temperature minimises log α (entropy − target), and its critics' loss is halved.
   figures:
     nnabla-rl:
       HalfCheetah-v5: {20000: [25, 32], 50000: [2877, 373], 100000: [5233, 286], 1000000: [11106, 416]}
@@ -37,6 +39,9 @@ td3_2018:
   seeds: 10
   steps: 1000000
   core_rate: 160
+  sb3: >-
+    It makes no updates for the random steps, and is evaluated before the updates of an episode that
+    has just ended.
   figures:
     TD3 paper:
       HalfCheetah-v5: {20000: [476, 597], 50000: [3352, 851], 100000: [5514, 554], 1000000: [9567, 833]}
@@ -53,6 +58,10 @@ ppo_2017:
   seeds: 3
   steps: 1000000
   core_rate: 2000
+  sb3: >-
+    It starts from orthogonal weights, standardises advantages in each minibatch, bootstraps at time
+    limits, and does not scale actions. Its observation statistics move at every step, and its
+    learning rate is one rollout further along.
   figures:
     nnabla-rl:
       HalfCheetah-v5: {50000: [-178, 20], 100000: [480, 65]}
@@ -71,6 +80,7 @@ td3_2020:
   seeds: 10
   steps: 1000000
   core_rate: 150
+  sb3: No departure from the preset is known.
   figures:
     LA3P:
       HalfCheetah-v5: {100000: [4339, 402], 1000000: [7825, 1448]}

@@ -1,20 +1,24 @@
 """results.jsonl: each run's evaluation curve, which outlives the run's folder."""
 
 import json
+import zlib
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from filelock import FileLock
 
 from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.cli import compose
 from refrl.runner.config import checked, defining, experiment, plain
 from refrl.runner.distributed.settings import ALGORITHMIC
-from refrl.scripts.report_runs import Run, find_runs, read_run
+from refrl.scripts.report_runs import Run, find_runs, has_schedule, read_run
 
 FORMAT_VERSION = 1
-NO_SETTINGS = ("seed", "agent._settings_for_", "agent._buffers_")
+SB3 = "(Stable-Baselines3)"  # The `changes` of a cross-check.
+NOT_SETTINGS = ("seed", "agent._settings_for_", "agent._buffers_")
 
 
 class Result(NamedTuple):
@@ -24,7 +28,7 @@ class Result(NamedTuple):
     seed: int
     status: str  # As in `Run`.
     curve: dict[int, float]
-    origin: dict[str, Any]  # The commit, the hardware and the seconds taken.
+    origin: dict[str, Any]  # Its commit, hardware, seconds, preset's fingerprint and any breaks.
 
     @property
     def key(self) -> tuple[str, str, str, int]:
@@ -39,32 +43,60 @@ class Result(NamedTuple):
         return max(self.curve, default=0)
 
 
-def gather(file: Path, folders: Iterable[Path], more: Iterable[Result] = ()) -> list[Result]:
-    """The file's, those of the runs in `folders`, and `more`. Of one run's, the longest counts."""
+def of_runs(folders: Iterable[Path]) -> list[Result]:
     holding_runs = [folder for folder in folders if any(folder.glob("*/metrics.jsonl"))]
     runs = [read_run(path, "eval/return") for path in find_runs(holding_runs)]
-    fresh = [_result(run) for run in runs if run.config.get("paper")]
-    by_length = sorted([*_read(file), *fresh, *more], key=lambda result: result.reached)
+    return [_result(run) for run in runs if run.config.get("paper")]
+
+
+def gather(file: Path, fresh: Iterable[Result]) -> list[Result]:
+    """Those of the file, and `fresh`. Of two of one run, the longer counts."""
+    by_length = sorted([*_read(file), *fresh], key=lambda result: result.reached)
     return sorted({result.key: result for result in by_length}.values(), key=lambda r: r.key)
 
 
-def write(file: Path, results: list[Result]) -> None:
-    rows = [{"format_version": FORMAT_VERSION, **result._asdict()} for result in results]
-    with replacing(file) as stream:
-        stream.write("".join(f"{json.dumps(row)}\n" for row in rows).encode())
+def store(file: Path, fresh: Iterable[Result]) -> list[Result]:
+    """Writes what `gather` gives. Other commands may be adding to the same file."""
+    try:
+        with FileLock(file.with_name(".lock")):
+            results = gather(file, fresh)
+            rows = [{"format_version": FORMAT_VERSION, **result._asdict()} for result in results]
+            with replacing(file) as stream:
+                stream.write("".join(f"{json.dumps(row)}\n" for row in rows).encode())
+    except OSError as error:
+        raise InputError(f"Could not write {file}: {error}. Give another --report.") from None
+    return results
 
 
-def changes(paper: str, task: str, settings: dict[str, Any]) -> str:
+def changes(paper: str, task: str, settings: dict[str, Any], first_length: int) -> str:
     """How `settings`, by dotted key, differ from the preset's in what is learned or scored."""
     preset = _preset(paper, task)
+    if has_schedule(settings) and not settings.get("schedule_steps"):
+        settings = settings | {"schedule_steps": first_length}
     own = defining(settings)
     if settings["collector.name"] != "local":
         own |= {f"collector.{key}": settings[f"collector.{key}"] for key in ("name", *ALGORITHMIC)}
     return " ".join(
         f"{key}={json.dumps(settings.get(key), separators=(',', ':'))}".replace('"', "")
         for key in sorted(preset | own)
-        if key not in NO_SETTINGS and own.get(key) != preset.get(key)
+        if key not in NOT_SETTINGS and own.get(key) != preset.get(key)
     )
+
+
+def fingerprint(paper: str, task: str) -> str:
+    """Of the preset as it is now. A kept result's `changes` are to the preset of its day."""
+    settings = {k: v for k, v in _preset(paper, task).items() if k not in NOT_SETTINGS}
+    return f"{zlib.crc32(json.dumps(settings, sort_keys=True).encode()):08x}"
+
+
+def origin(paper: str, task: str, summary: dict[str, Any]) -> dict[str, Any]:
+    hardware = summary.get("hardware", {})
+    return {
+        "commit": summary.get("commit"),
+        "hardware": hardware.get("gpu") or hardware.get("cpu"),
+        "seconds": round(summary.get("seconds", 0)),
+        "preset": fingerprint(paper, task),
+    }
 
 
 @cache
@@ -72,20 +104,12 @@ def _preset(paper: str, task: str) -> dict[str, Any]:
     return experiment(plain(checked(compose([f"paper={paper}", f"env={task}"]))))
 
 
-def origin(summary: dict[str, Any]) -> dict[str, Any]:
-    hardware = summary.get("hardware", {})
-    return {
-        "commit": summary.get("commit"),
-        "hardware": hardware.get("gpu") or hardware.get("cpu"),
-        "seconds": round(summary.get("seconds", 0)),
-    }
-
-
 def _result(run: Run) -> Result:
     paper = run.config["paper"]
     curve = {step: float(f"{value:.6g}") for step, value in run.curve.items()}
-    differing = changes(paper, run.env, run.config)
-    return Result(paper, differing, run.env, run.seed, run.status, curve, origin(run.summary))
+    differing = changes(paper, run.env, run.config, run.first_length)
+    about = origin(paper, run.env, run.summary) | ({"breaks": run.breaks} if run.breaks else {})
+    return Result(paper, differing, run.env, run.seed, run.status, curve, about)
 
 
 def _read(file: Path) -> list[Result]:

@@ -4,86 +4,86 @@ import time
 from importlib import metadata
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from refrl.errors import InputError, RefrlError
-from refrl.runner.cli import HYDRA_ERRORS, compose, explain
-from refrl.runner.config import checked, flatten, plain
-from refrl.runner.console import say
+from refrl.errors import InputError
+from refrl.runner.cli import compose, explained
+from refrl.runner.config import checked, plain
+from refrl.runner.console import say, warn
 from refrl.runner.interrupts import Interrupts, Stopped
-from refrl.scripts.peers import build
+from refrl.runner.sweeps.jobs import key_of
+from refrl.scripts import peers
 from refrl.scripts.reproduce import results
-from refrl.scripts.reproduce.papers import Paper
-from refrl.scripts.reproduce.results import Result
-from refrl.scripts.reproduce.training import Request
+from refrl.scripts.reproduce.papers import NAMES, Paper, Request, load_paper
+from refrl.scripts.reproduce.results import SB3, Result
 
-LABEL = "trainer=sb3"
-PAPERS = ("sac_2018", "td3_2018", "td3_2020", "ppo_2017")
-DEPARTURES = (
-    "Stable-Baselines3 has the preset's settings as far as it offers them. Its SAC and TD3 do not "
-    "learn during the random steps. Its PPO starts from orthogonal weights, standardizes "
-    "advantages in each minibatch, and bootstraps at time limits."
-)
+KEYS = ("device", "threads", "eval.every")  # Any other would be ignored.
 
 
 def check_request(paper: Paper, request: Request) -> None:
     if find_spec("stable_baselines3") is None:
         raise InputError("--sb3 needs Stable-Baselines3: pip install stable-baselines3")
-    if paper.name not in PAPERS:
-        raise InputError(f"Stable-Baselines3 cannot run {paper.name}. It runs {', '.join(PAPERS)}.")
+    if not paper.sb3:
+        able = ", ".join(name for name in NAMES if load_paper(name).sb3)
+        raise InputError(f"Stable-Baselines3 cannot run {paper.name}. It runs {able}.")
     if request.steps > paper.steps:
         raise InputError(f"--sb3 ends where the paper does. Give --steps {paper.steps} or fewer.")
-    for task in request.tasks:
-        if changed := results.changes(paper.name, task, flatten(_config(paper, request, task, 1))):
-            raise InputError(f"--sb3 takes the preset as it is. Leave out {changed}.")
+    if unused := [word for word in request.overrides if key_of(word) not in KEYS]:
+        raise InputError(f"--sb3 takes only {', '.join(KEYS)}. Leave out {' '.join(unused)}.")
 
 
 def run_sb3(paper: Paper, request: Request, known: list[Result]) -> tuple[int | None, list[str]]:
     """As `run_paper`, but one run after another, and one that is stopped starts over."""
-    done = {result.key for result in known if result.reached >= request.steps}
+    done, failed = {result.key for result in known if result.reached >= request.steps}, []
     with Interrupts() as interrupts:
         for seed, task in product(request.seeds, request.tasks):
-            if (paper.name, LABEL, task, seed) not in done and not interrupts.received:
-                say(f"Stable-Baselines3: {paper.name}, {task}, seed {seed}")
-                result = _train(_config(paper, request, task, seed), interrupts)
-                results.write(request.results, results.gather(request.results, [], [result]))
-    return interrupts.received, []
+            if (paper.name, SB3, task, seed) in done or interrupts.received:
+                continue
+            own = [f"paper={paper.name}", f"env={task}", f"seed={seed}", f"steps={request.steps}"]
+            with explained():
+                config = plain(checked(compose([*request.overrides, *own])))
+            say(label := f"{paper.name} {SB3}, {task}, seed {seed}")
+            if _run(config, request.results, interrupts) == "failed":
+                failed.append(label)
+    return interrupts.received, failed
 
 
-def _config(paper: Paper, request: Request, task: str, seed: int) -> dict[str, Any]:
-    own = [f"paper={paper.name}", f"env={task}", f"seed={seed}", f"steps={request.steps}"]
-    try:
-        return plain(checked(compose([*request.overrides, *own])))
-    except HYDRA_ERRORS as error:
-        raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
-
-
-def _train(config: dict[str, Any], interrupts: Interrupts) -> Result:
-    from refrl.runner.fast_path import configure_torch
+def _run(config: dict[str, Any], file: Path, interrupts: Interrupts) -> str:
+    """Stores its result at each evaluation, and returns its status."""
+    from refrl.runner.device import configure_torch
     from refrl.runner.provenance import provenance
 
     device = configure_torch(config["device"], config["threads"])
-    model = build("stable_baselines3", config | {"device": str(device)})
+    model = peers.build("stable_baselines3", config | {"device": str(device)})
+    paper, task, steps = config["paper"], config["env"]["id"], config["steps"]
+    about, started = provenance(device), time.monotonic()
     curve: dict[int, float] = {}
-    started, status = time.monotonic(), "finished"
+
+    def store(status: str) -> str:
+        origin = results.origin(paper, task, about | {"seconds": time.monotonic() - started})
+        origin["stable_baselines3"] = metadata.version("stable_baselines3")
+        results.store(file, [Result(paper, SB3, task, config["seed"], status, curve, origin)])
+        return status
 
     def after_step(*_: Any) -> bool:
         interrupts.check()
-        step, last = model.num_timesteps, model.num_timesteps >= config["steps"]
-        if last or step % config["eval"]["every"] == 0:
+        if (step := model.num_timesteps) >= steps or step % config["eval"]["every"] == 0:
             curve[step] = float(f"{_evaluate(model, config):.6g}")
-            say(f"step {step:,} of {config['steps']:,}: eval return {curve[step]:,.1f}")
-        return not last
+            say(f"step {step:,} of {steps:,}: eval return {curve[step]:,.1f}")
+            store("unfinished")
+        return bool(step < steps)
 
+    store("unfinished")
     try:
-        model.learn(config["schedule_steps"] or config["steps"], after_step)
+        model.learn(config["schedule_steps"] or steps, after_step)
     except Stopped:
-        status = "unfinished"
-    origin = results.origin(provenance(device) | {"seconds": time.monotonic() - started})
-    origin["stable_baselines3"] = metadata.version("stable_baselines3")
-    task, seed = config["env"]["id"], config["seed"]
-    return Result(config["paper"], LABEL, task, seed, status, curve, origin)
+        return store("unfinished")
+    except (ValueError, RuntimeError) as error:  # As torch raises on a NaN.
+        warn(f"Stable-Baselines3 failed at step {model.num_timesteps:,}: {error}")
+        return store("failed")
+    return store("finished")
 
 
 def _evaluate(model: Any, config: dict[str, Any]) -> float:

@@ -2,30 +2,18 @@
 
 from contextlib import ExitStack
 from importlib.util import find_spec
-from pathlib import Path
-from typing import NamedTuple
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from refrl.errors import InputError, RefrlError
-from refrl.runner.cli import HYDRA_ERRORS, config_loader, explain
+from refrl.runner.cli import config_loader, explained
 from refrl.runner.config import flatten, plain
 from refrl.runner.console import say, warn
 from refrl.runner.sweeps.command import Sweep
 from refrl.runner.sweeps.jobs import Job, key_of
 from refrl.scripts.reproduce.forecast import Forecast
-from refrl.scripts.reproduce.papers import Paper
+from refrl.scripts.reproduce.papers import Paper, Request
 from refrl.scripts.reproduce.results import Result, changes
 from refrl.train import train
-
-
-class Request(NamedTuple):
-    tasks: list[str]
-    seeds: list[int]
-    steps: int
-    overrides: list[str]
-    out: Path
-    results: Path
 
 
 def run_paper(paper: Paper, request: Request, known: list[Result]) -> tuple[int | None, list[str]]:
@@ -35,10 +23,8 @@ def run_paper(paper: Paper, request: Request, known: list[Result]) -> tuple[int 
     typed, steps = _overrides(paper, request), request.steps
     done = {result.key for result in known if result.reached >= steps}
     with ExitStack() as resources:
-        try:
+        with explained():
             sweep = resources.enter_context(Sweep(config_loader(typed), "config", train, typed))
-        except HYDRA_ERRORS as error:
-            raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
         if kept := sum(_key(job) in done and not job.folder.exists() for job in sweep.jobs):
             say(f"{kept} are kept in {request.results}. To run one again, delete its line there.")
         jobs = sweep.jobs = [job for job in sweep.jobs if _key(job) not in done]
@@ -74,5 +60,5 @@ def _key(job: Job) -> tuple[str, str, str, int] | None:
     """That of its `Result`."""
     if (config := job.config) is None:
         return None
-    differing = changes(config.paper, config.env.id, flatten(plain(config)))
+    differing = changes(config.paper, config.env.id, flatten(plain(config)), config.steps)
     return config.paper, differing, config.env.id, config.seed

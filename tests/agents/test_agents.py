@@ -54,7 +54,7 @@ def test_a_loaded_agent_continues_bit_for_bit(kind, buffer):
 def test_the_policys_part_of_the_state_is_enough_to_act(kind, buffer):
     cycle = Cycle(kind, buffer, rich=True)
     cycle.run(6)
-    env, obs = cycle.collector.env, cycle.collector.group.obs
+    env, obs = cycle.collector.env, cycle.collector.stepper.obs
     policy = cycle.agent.policy_state_dict()
     fresh = make_agent(kind, env.observation_space, env.action_space, seed=1)
     fresh.load_state_dict(policy, strict=False)

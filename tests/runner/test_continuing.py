@@ -174,6 +174,14 @@ def test_another_thread_count_is_pointed_out(tmp_path, capsys):
     assert "threads=1, after 2" in capsys.readouterr().err
 
 
+def test_another_processor_is_pointed_out(tmp_path, capsys, monkeypatch):
+    for steps, cpu in ((10, "Xeon"), (20, "EPYC")):
+        machine = {"gpu": None, "cpu": cpu}
+        monkeypatch.setattr("refrl.runner.record.hardware", lambda _, machine=machine: machine)
+        train(tmp_path, *TINY["td3"], f"steps={steps}")
+    assert "hardware=EPYC, after Xeon" in capsys.readouterr().err
+
+
 def test_saved_experience_is_loaded_again_if_the_buffer_was_left_out(tmp_path):
     file = tmp_path / "experience.pt"
     train(tmp_path / "first", *TINY["td3"], "steps=50", f"buffer.save={file}")

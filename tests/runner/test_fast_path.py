@@ -17,8 +17,9 @@ from refrl.errors import InputError
 from refrl.runner import fast_path
 from refrl.runner import traced as traced_module
 from refrl.runner.cuda_graph import Graphed
+from refrl.runner.device import configure_torch, resolve_device
 from refrl.runner.fast_path import UPDATES_WORTH_COMPILING as MANY
-from refrl.runner.fast_path import accelerate, decide_compile, missing_compiler, resolve_device
+from refrl.runner.fast_path import accelerate, decide_compile, missing_compiler
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
@@ -254,6 +255,6 @@ def test_a_missing_gpu_is_refused(monkeypatch, gpus, setting, message):
 
 @pytest.mark.parametrize(("cores", "threads", "used"), [(2, "auto", 2), (64, "auto", 8), (2, 3, 3)])
 def test_threads(monkeypatch, cores, threads, used):
-    monkeypatch.setattr(fast_path, "DEFAULT_THREADS", cores)
-    fast_path.configure_torch("cpu", threads)
+    monkeypatch.setattr("refrl.runner.device.DEFAULT_THREADS", cores)
+    configure_torch("cpu", threads)
     assert torch.get_num_threads() == used

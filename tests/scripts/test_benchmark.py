@@ -5,6 +5,7 @@ import sys
 import pytest
 from runs import ROOT, compose
 
+from refrl.errors import InputError
 from refrl.runner.config import checked, plain
 from refrl.scripts import peers
 from refrl.scripts.benchmark import (
@@ -67,6 +68,11 @@ def test_the_peer_follows_the_papers_presets():
     assert (ppo.max_grad_norm, ppo.vf_coef, ppo.clip_range_vf) == (float("inf"), 1, None)
     assert (ppo.env.clip_obs, ppo.env.norm_reward) == (5, False)
     assert ppo.lr_schedule(0.5) == 1.5e-4
+
+
+def test_a_setting_that_the_peer_would_ignore_is_refused():
+    with pytest.raises(InputError, match=r"would ignore buffer\.n_step=3"):
+        peers.build("stable_baselines3", plain(checked(compose("tuned=none", "buffer.n_step=3"))))
 
 
 def test_compiling_is_told_apart_from_the_steady_rate():

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from runs import ROOT, assert_same_run, summary
@@ -12,7 +13,7 @@ from refrl.errors import InputError
 from refrl.runner.cli import compose
 from refrl.runner.config import checked, flatten, plain
 from refrl.runner.launch import CONFIG_FOLDER
-from refrl.scripts.reproduce import cli, comparison, results
+from refrl.scripts.reproduce import cli, comparison, results, sb3
 from refrl.scripts.reproduce.forecast import Forecast, duration
 from refrl.scripts.reproduce.papers import NAMES, Figure, load_paper
 from refrl.scripts.reproduce.results import Result
@@ -87,9 +88,45 @@ def test_changed_settings_are_never_averaged_with_the_papers():
 )
 def test_whatever_changes_the_algorithm_is_in_the_label(override, label):
     settings = flatten(plain(checked(compose(["paper=ppo_2017", *override.split()]))))
-    assert results.changes("ppo_2017", "Pendulum-v1", settings) == label
+    assert results.changes("ppo_2017", "Pendulum-v1", settings, 9) == label
     settings |= {"collector.name": "ray", "collector.min_trajectories": 5}
-    assert "collector.min_trajectories=5" in results.changes("ppo_2017", "Pendulum-v1", settings)
+    assert "collector.min_trajectories=5" in results.changes("ppo_2017", "Pendulum-v1", settings, 9)
+
+
+def test_a_schedule_that_follows_the_length_is_in_the_label():
+    settings = flatten(plain(checked(compose(["paper=td3_2020", "buffer=per"]))))
+    assert "schedule_steps=500" in results.changes("td3_2020", "Pendulum-v1", settings, 500)
+
+
+def test_runs_that_differ_in_other_ways_are_pointed_out():
+    today = {"commit": "a", "preset": results.fingerprint("td3_2018", "HalfCheetah-v5")}
+    first, second = (result(seed, {20_000: 1})._replace(origin=today) for seed in (1, 2))
+    assert "Caveats" not in table_of([first, second])[1]
+    other = {"commit": "b", "preset": "0", "breaks": ["lost its buffer on the way"]}
+    text = table_of([first, second._replace(origin=other)])[1]
+    for caveat in ("seed 2 lost its buffer", "seed 2 ran with an earlier", "different commits"):
+        assert caveat in text
+
+
+def test_writers_at_the_same_time_lose_no_result(tmp_path):
+    file, all_results = tmp_path / "results.jsonl", [result(n, {1: n}) for n in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda one: results.store(file, [one]), all_results))
+    assert results.gather(file, []) == all_results
+
+
+def test_a_cross_check_that_fails_keeps_its_curve_and_the_next_seed_runs(tmp_path, monkeypatch):
+    def evaluate(model, config):
+        if (config["seed"], model.num_timesteps) == (1, 20):
+            raise ValueError("nan")
+        return model.num_timesteps
+
+    monkeypatch.setattr(sb3, "_evaluate", evaluate)
+    words = ["ppo_2017", "--sb3", "--report", str(tmp_path), "--tasks", "Hopper", "--steps", "20"]
+    with pytest.raises(SystemExit, match=r"did not finish: .*seed 1$"):
+        cli.main([*words, "--seeds", "1", "2", "eval.every=10", "threads=1", "device=cpu"])
+    stored = [(r.status, r.curve) for r in results.gather(tmp_path / "results.jsonl", [])]
+    assert stored == [("failed", {10: 10}), ("finished", {10: 10, 20: 20})]
 
 
 def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsys):
@@ -119,17 +156,17 @@ def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsy
 @pytest.mark.parametrize("paper", ["td3_2018", "ppo_2017"])
 def test_the_cross_check_is_kept_apart_from_our_runs(tmp_path, capsys, paper):
     words = [paper, "--out", str(tmp_path), "--tasks", "InvertedPendulum", "--seeds", "1"]
-    words += ["--steps", "30", "eval.every=20", "wandb.mode=disabled", "hydra/launcher=basic"]
-    for more in (["--sb3"], [], ["--sb3"]):
+    words += ["--steps", "30", "eval.every=20"]
+    for more in (["--sb3"], ["wandb.mode=disabled", "hydra/launcher=basic"], ["--sb3"]):
         cli.main([*words, "threads=1", "device=cpu", *more])
     ours, theirs = results.gather(tmp_path / paper / "results.jsonl", [])
-    assert (ours.label, theirs.label) == (paper, f"{paper} trainer=sb3")
+    assert (ours.label, theirs.label) == (paper, f"{paper} (Stable-Baselines3)")
     assert list(ours.curve) == list(theirs.curve) == [20, 30]
     # An untrained policy keeps the pole up for a few steps, each of which earns 1.
     assert all(1 <= value < 100 for value in theirs.curve.values())
     said = capsys.readouterr().out
-    assert said.count("Stable-Baselines3: ") == 1
-    assert "- trainer=sb3: " in said
+    assert said.count("step 30 of 30: eval return") == 1
+    assert f"- {paper} (Stable-Baselines3): It " in said
 
 
 @pytest.mark.slow
@@ -169,7 +206,9 @@ def test_a_stopped_command_reports_and_then_continues_exactly(tmp_path):
         (["td3_2018", "--no-train"], "No run under .* has been evaluated"),
         (["td3_2020", "per_2016", "--sb3"], "Stable-Baselines3 cannot run per_2016"),
         (["td3_2018", "--sb3", "agent.lr=0.1"], "Leave out agent.lr=0.1"),
-        (["td3_2018", "--sb3", "stepz=3"], "stepz is not a config key"),
+        (["td3_2018", "--sb3", "launcher=slurm"], "Leave out launcher=slurm"),
+        (["td3_2018", "--sb3", "threads=0"], "threads=0 is not valid"),
+        (["td3_2018", "--sb3", "--report", "report.md/x"], "Give another --report"),
         (["ppo_2017", "--sb3", "--steps", "2e6"], "Give --steps 1000000 or fewer"),
         (["td3_2018", "--report", "."], "report.md is not from this command"),
     ],

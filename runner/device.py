@@ -1,0 +1,48 @@
+"""Sets the process up for its device: threads, full fp32 and the memory allocator."""
+
+import ctypes
+import platform
+
+import torch
+
+from refrl.errors import InputError
+
+# The networks are small, so more threads than this only contend.
+MOST_THREADS = 8
+DEFAULT_THREADS = torch.get_num_threads()
+
+
+def resolve_device(setting: str, key: str = "device") -> torch.device:
+    if setting == "auto":
+        setting = "cuda" if torch.cuda.is_available() else "cpu"
+    if setting == "cpu":
+        return torch.device("cpu")
+    index, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
+    if not torch.cuda.is_available():
+        cause = "torch finds no GPU" if torch.version.cuda else "this torch is built without CUDA"
+        raise InputError(f"{key}={setting} is not available: {cause}. Use {key}=cpu.")
+    if index >= count:
+        raise InputError(f"{key}={setting} does not exist. Use cuda:0 to cuda:{count - 1}.")
+    return torch.device("cuda", index)
+
+
+def configure_torch(device: str, threads: int | str) -> torch.device:
+    """Set this process up for full fp32 on the device that the config names, and return it."""
+    resolved = resolve_device(device)
+    torch.set_num_threads(
+        threads if isinstance(threads, int) else min(DEFAULT_THREADS, MOST_THREADS)
+    )
+    if resolved.type == "cuda":
+        torch.cuda.set_device(resolved)
+        torch.backends.cudnn.allow_tf32 = False
+    else:
+        _keep_freed_memory()
+    return resolved
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc returns an update's temporaries to the system, and the next faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # As numbered in malloc.h.
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # The most that it allows.
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
