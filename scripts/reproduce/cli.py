@@ -61,8 +61,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     arguments.out = arguments.out.expanduser()
     default = arguments.out / "+".join(paper.name for paper in arguments.papers)
     arguments.report = folder = (arguments.report or default).expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --report a folder.")
+    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise InputError(f"{file} is a file. Give --report or --out a folder.")
     for name in () if (folder / RESULTS).exists() else (REPORT, PICTURE):
         if (folder / name).exists():
             raise InputError(f"{folder / name} is not from this command. Give another --report.")

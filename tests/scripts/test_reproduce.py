@@ -208,7 +208,7 @@ def test_a_stopped_command_reports_and_then_continues_exactly(tmp_path):
         (["td3_2018", "--sb3", "agent.lr=0.1"], "Leave out agent.lr=0.1"),
         (["td3_2018", "--sb3", "launcher=slurm"], "Leave out launcher=slurm"),
         (["td3_2018", "--sb3", "threads=0"], "threads=0 is not valid"),
-        (["td3_2018", "--sb3", "--report", "report.md/x"], "Give another --report"),
+        (["td3_2018", "--sb3", "--report", "report.md/x"], "report.md is a file"),
         (["ppo_2017", "--sb3", "--steps", "2e6"], "Give --steps 1000000 or fewer"),
         (["td3_2018", "--report", "."], "report.md is not from this command"),
     ],
