@@ -1,6 +1,7 @@
 """Builds another library's trainer with the settings of a refrl config."""
 
 import math
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -23,7 +24,6 @@ ASSUMED = {
 
 def build(peer: str, config: dict[str, Any]) -> Any:
     """`peer` is stable_baselines3 or sbx, which has the same interface."""
-    import gymnasium as gym
     import numpy as np
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -33,7 +33,7 @@ def build(peer: str, config: dict[str, Any]) -> Any:
             raise InputError(f"{peer} would ignore {key}={value}. Use {ASSUMED[key]}.")
     agent, buffer = config["agent"], config["buffer"]
     algorithm = getattr(import_module(peer), agent["name"].upper())
-    env: Any = DummyVecEnv([lambda: gym.make(config["env"]["id"])] * config["env"]["num_envs"])
+    env: Any = DummyVecEnv([partial(make_env, config["env"]["id"])] * config["env"]["num_envs"])
     policy = {"net_arch": agent["hidden"], "activation_fn": _activation(peer, agent["activation"])}
     shared = {key: agent[key] for key in ("gamma", "batch_size")}
     shared |= {"seed": config["seed"], "device": config["device"], "policy_kwargs": policy}
@@ -82,6 +82,17 @@ def build(peer: str, config: dict[str, Any]) -> Any:
         target_noise_clip=agent["target_noise_clip"],
         **shared,
     )
+
+
+def make_env(id: str) -> Any:
+    """Gymnasium's own, with none of refrl's layers."""
+    import gymnasium as gym
+    import mujoco  # noqa: F401  Its notices can only be caught once it is loaded.
+
+    from refrl.envs.build import without_mujoco_deprecations
+
+    with without_mujoco_deprecations():
+        return gym.make(id)
 
 
 def _activation(peer: str, name: str) -> Any:

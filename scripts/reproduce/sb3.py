@@ -88,12 +88,10 @@ def _run(config: dict[str, Any], file: Path, interrupts: Interrupts) -> str:
 
 def _evaluate(model: Any, config: dict[str, Any]) -> float:
     """The mean return of fresh episodes. It leaves the statistics of observations alone."""
-    import gymnasium as gym
-
     from refrl.randomness import derive_seed
 
     normalizer, returns = model.get_vec_normalize_env(), []
-    with gym.make(config["env"]["id"]) as env:
+    with peers.make_env(config["env"]["id"]) as env:
         for episode in range(config["eval"]["episodes"]):
             seed = derive_seed(config["seed"], "evaluation", model.num_timesteps, episode)
             obs, total, ended = env.reset(seed=seed)[0], 0.0, False
