@@ -10,6 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from refrl.agents.ppo import MINIBATCH_FIELDS, PPO
+from refrl.runner.products import onednn_linear
 from refrl.scripts.benchmark.loops import build_loop
 from refrl.scripts.benchmark.measuring import Options, figure, seconds_per_call, spread
 from refrl.scripts.tables import markdown_table
@@ -45,13 +46,15 @@ def table(options: Options) -> str:
 
 
 def matmul_limit(device: str) -> float:
-    """The most FLOP/s of any size of square product, in torch or in numpy's own BLAS."""
+    """The most FLOP/s of any size of square product, in torch, oneDNN or numpy's own BLAS."""
     kind, rates = torch.device(device).type, []
     for side in MATRIX_SIDES[kind]:
         a, b = torch.randn(2, side, side, device=device)
         products = [partial(torch.mm, a, b), partial(torch.mm, a, b.T)]
         if kind == "cpu":
             products.append(partial(a.numpy().dot, b.numpy()))
+            if torch.backends.mkldnn.is_available():
+                products.append(partial(onednn_linear, a, b))
         for product in products:
             rates += [2 * side**3 / seconds_per_call(product, device, 0.1) for _ in range(3)]
     return max(rates)
