@@ -11,6 +11,7 @@ from refrl.runner.config import flatten
 # Settings that are not handed on, as these are the peers' defaults.
 ASSUMED = {
     "agent.layer_norm": False,
+    "agent.updates_per_step": 1,
     "agent.temperature": 1,
     "agent.learn_temperature": True,
     "agent.target_entropy": None,
@@ -66,7 +67,6 @@ def build(peer: str, config: dict[str, Any]) -> Any:
         "tau": agent["tau"],
         "buffer_size": buffer["capacity"],
         "learning_starts": agent["warmup_steps"],
-        "gradient_steps": agent["updates_per_step"],
     }
     if agent["update_after_episodes"]:
         shared |= {"train_freq": (1, "episode"), "gradient_steps": -1}  # One for each step.

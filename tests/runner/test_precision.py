@@ -1,4 +1,4 @@
-"""bf16 is emulated here, so these show what it computes, and nothing of its speed."""
+"""bf16 may be emulated here, so these show what it computes, and nothing of its speed."""
 
 import pytest
 import torch

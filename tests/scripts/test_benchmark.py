@@ -70,6 +70,14 @@ def test_the_peer_follows_the_papers_presets():
     assert ppo.lr_schedule(0.5) == 1.5e-4
 
 
+@pytest.mark.parametrize(("paper", "updates"), [("sac_2018", 3), ("td3_2020", 3), ("td3_2018", 8)])
+def test_the_peer_learns_with_each_off_policy_preset(paper, updates):
+    short = ["agent.warmup_steps=5", "buffer.capacity=100"]
+    model = peers.build("stable_baselines3", plain(checked(compose(f"paper={paper}", *short))))
+    model.env.envs[0]._max_episode_steps = 8
+    assert model.learn(8)._n_updates == updates
+
+
 def test_a_setting_that_the_peer_would_ignore_is_refused():
     with pytest.raises(InputError, match=r"would ignore buffer\.n_step=3"):
         peers.build("stable_baselines3", plain(checked(compose("tuned=none", "buffer.n_step=3"))))
