@@ -87,13 +87,9 @@ def _runs(arguments: argparse.Namespace) -> list[results.Result]:
     return results.of_runs([arguments.out / paper.name for paper in arguments.papers])
 
 
-def _gather(arguments: argparse.Namespace) -> list[results.Result]:
-    return results.gather(arguments.report / RESULTS, _runs(arguments))
-
-
 def _train(arguments: argparse.Namespace) -> tuple[int | None, list[str]]:
     """As `run_paper`, for each paper in turn until a signal comes."""
-    known, failed = _gather(arguments), []
+    known, failed = results.gather(arguments.report / RESULTS, _runs(arguments)), []
     for paper in arguments.papers if arguments.sb3 else ():
         sb3.check_request(paper, _request(paper, arguments))
     run = sb3.run_sb3 if arguments.sb3 else run_paper
@@ -119,15 +115,16 @@ def _request(paper: Paper, arguments: argparse.Namespace) -> Request:
 def _report(arguments: argparse.Namespace) -> None:
     from refrl.scripts.reproduce.plot import draw  # Matplotlib is slow to import.
 
-    folder = arguments.report
-    if not any(one.reached for one in comparison.arrange(arguments.papers, _gather(arguments))):
+    folder, fresh = arguments.report, _runs(arguments)
+    found = results.gather(folder / RESULTS, fresh)
+    if not any(one.reached for one in comparison.arrange(arguments.papers, found)):
         if arguments.no_train:
             raise InputError(
                 f"No run under {arguments.out} has been evaluated. Leave --no-train out, or give "
                 "--out the folder of the runs."
             )
         return
-    series = comparison.arrange(arguments.papers, results.store(folder / RESULTS, _runs(arguments)))
+    series = comparison.arrange(arguments.papers, results.store(folder / RESULTS, fresh))
     text, picture = comparison.markdown(arguments.papers, series), io.BytesIO()
     draw([one for one in series if one.reached]).savefig(picture, format="png")
     title = ", ".join(paper.name for paper in arguments.papers)
