@@ -23,8 +23,11 @@ ASSUMED = {
 }
 
 
-def build(peer: str, config: dict[str, Any]) -> Any:
-    """`peer` is stable_baselines3 or sbx, which has the same interface."""
+def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
+    """`peer` is stable_baselines3 or sbx, which has the same interface.
+
+    `fused_adam` gives Stable-Baselines3's SAC and TD3 torch's faster kernel for the same step.
+    """
     import numpy as np
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -62,6 +65,8 @@ def build(peer: str, config: dict[str, Any]) -> Any:
             **shared,
         )
     policy["n_critics"] = agent["num_critics"]
+    if fused_adam:
+        policy["optimizer_kwargs"] = {"fused": True}
     shared |= {
         "learning_rate": agent["lr"],
         "tau": agent["tau"],

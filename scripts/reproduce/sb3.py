@@ -56,7 +56,7 @@ def _run(config: dict[str, Any], file: Path, interrupts: Interrupts) -> str:
     from refrl.runner.provenance import provenance
 
     device = configure_torch(config["device"], config["threads"])
-    model = peers.build("stable_baselines3", config | {"device": str(device)})
+    model = peers.build("stable_baselines3", config | {"device": str(device)}, fused_adam=True)
     paper, task, steps = config["paper"], config["env"]["id"], config["steps"]
     about, started = provenance(device), time.monotonic()
     curve: dict[int, float] = {}
