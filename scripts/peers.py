@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 from refrl.errors import InputError
-from refrl.runner.config import flatten
 
 # Settings that are not handed on, as these are the peers' defaults.
 ASSUMED = {
@@ -32,12 +31,13 @@ def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
     from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    for key, value in flatten(config).items():
-        if value != ASSUMED.get(key, value):
-            raise InputError(f"{peer} would ignore {key}={value}. Use {ASSUMED[key]}.")
+    for key, assumed in ASSUMED.items():  # Without the runner, which would slow a peer's start.
+        section, name = key.split(".")
+        if (value := config[section].get(name, assumed)) != assumed:
+            raise InputError(f"{peer} would ignore {key}={value}. Use {assumed}.")
     agent, buffer = config["agent"], config["buffer"]
     algorithm = getattr(import_module(peer), agent["name"].upper())
-    env: Any = DummyVecEnv([partial(make_env, config["env"]["id"])] * config["env"]["num_envs"])
+    env: Any = DummyVecEnv([partial(bare_env, config["env"]["id"])] * config["env"]["num_envs"])
     policy = {"net_arch": agent["hidden"], "activation_fn": _activation(peer, agent["activation"])}
     shared = {key: agent[key] for key in ("gamma", "batch_size")}
     shared |= {"seed": config["seed"], "device": config["device"], "policy_kwargs": policy}
@@ -89,7 +89,7 @@ def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
     )
 
 
-def make_env(id: str) -> Any:
+def bare_env(id: str) -> Any:
     """Gymnasium's own, with none of refrl's layers."""
     import gymnasium as gym
     import mujoco  # noqa: F401  Its notices can only be caught once it is loaded.

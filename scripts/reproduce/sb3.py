@@ -91,7 +91,7 @@ def _evaluate(model: Any, config: dict[str, Any]) -> float:
     from refrl.randomness import derive_seed
 
     normalizer, returns = model.get_vec_normalize_env(), []
-    with peers.make_env(config["env"]["id"]) as env:
+    with peers.bare_env(config["env"]["id"]) as env:
         for episode in range(config["eval"]["episodes"]):
             seed = derive_seed(config["seed"], "evaluation", model.num_timesteps, episode)
             obs, total, ended = env.reset(seed=seed)[0], 0.0, False
