@@ -5,16 +5,16 @@ from contextlib import ExitStack
 from omegaconf import DictConfig
 
 from refrl.runner.cli import exit_interrupted, run_command
-from refrl.runner.config import checked, task_label
+from refrl.runner.config import task_label
 from refrl.runner.console import forget_warnings, say
-from refrl.runner.folder import RunFolder
+from refrl.runner.folder import RunFolder, as_begun
 from refrl.runner.interrupts import Interrupts
 
 
 def train(composed: DictConfig) -> float | None:
     """Carry out one run, or continue it, and return its last evaluation return."""
     forget_warnings()
-    config = checked(composed)
+    config = as_begun(composed)
     with RunFolder(config) as folder, ExitStack() as resources:
         if summary := folder.finished_summary():
             say(f"{folder.path} is already finished, at step {summary['step']:,}.")

@@ -23,7 +23,12 @@ class Encoder(nn.Module):
     """
 
     def __init__(
-        self, space: spaces.Space[Any], channels: int, features: int, clip: float | None = None
+        self,
+        space: spaces.Space[Any],
+        channels: int,
+        features: int,
+        clip: float | None = None,
+        min_std: float = 0.0,
     ) -> None:
         super().__init__()
         boxes = named_leaves(space).values()
@@ -32,7 +37,9 @@ class Encoder(nn.Module):
         self.size = self.vector_size + features * len(images)
         self.towers = nn.ModuleList(_tower(shape, channels, features) for shape in images)
         self.clip = clip
-        self.moments = RunningMoments(self.vector_size) if clip and self.vector_size else None
+        self.moments = (
+            RunningMoments(self.vector_size, min_std=min_std) if clip and self.vector_size else None
+        )
 
     def forward(self, obs: Nest) -> Tensor:
         images = [leaf for leaf in leaves(obs) if leaf.dtype == torch.uint8]

@@ -120,6 +120,16 @@ def unit_norm_weights(network: nn.Sequential, output_norm: float) -> None:
         layer.bias.zero_()
 
 
+@torch.no_grad()
+def glorot_weights(network: nn.Module) -> None:
+    """Uniform weights of variance 2 / (inputs + outputs), and zero biases (Glorot, Bengio 2010)."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | EnsembleLinear):
+            bound = (6 / sum(layer.weight.shape[-2:])) ** 0.5
+            layer.weight.uniform_(-bound, bound)
+            layer.bias.zero_()
+
+
 def frozen_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False)
 

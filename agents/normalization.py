@@ -15,8 +15,9 @@ class RunningMoments(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, *shape: int, min_std: float = 0.0) -> None:
         super().__init__()
+        self.min_std = min_std
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -30,7 +31,8 @@ class RunningMoments(nn.Module):
         self.mean += share * gap
 
     def std(self) -> Tensor:
-        return (self.variance + 1e-8).sqrt()
+        std = (self.variance + 1e-8).sqrt()
+        return std.clamp(min=self.min_std) if self.min_std else std
 
     def standardize(self, x: Tensor) -> Tensor:
         return ((x - self.mean) / self.std()).float()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.encoder import Encoder, random_shift
-from refrl.agents.networks import Architecture, frozen_copy
+from refrl.agents.networks import Architecture, frozen_copy, glorot_weights
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch, ReplayBuffer
 from refrl.nested import Nest
@@ -48,6 +48,7 @@ class OffPolicyAgent(Agent):
         image_shift: int,
         learning_starts: int | None = None,
         update_after_episodes: bool = False,
+        glorot_init: bool = False,
     ) -> None:
         super().__init__()
         self.action_space = action_space
@@ -61,6 +62,7 @@ class OffPolicyAgent(Agent):
         self.updates_per_step = updates_per_step
         self.update_after_episodes = update_after_episodes
         self.architecture = Architecture(hidden, activation, layer_norm)
+        self.glorot_init = glorot_init
         self.num_critics = num_critics
         self.encoder = Encoder(observation_space, image_channels, image_features)
         self.image_shift = image_shift if self.encoder.towers else 0
@@ -71,6 +73,9 @@ class OffPolicyAgent(Agent):
         self.critics = self.architecture.mlp(
             features + action_inputs, critic_outputs, self.num_critics
         )
+        if self.glorot_init:
+            glorot_weights(self.actor)
+            glorot_weights(self.critics)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.actor.parameters(), self.lr)
         self.critic_optimizer = Adam(

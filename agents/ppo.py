@@ -69,6 +69,7 @@ class PPO(Agent):
         bootstrap_time_limits: bool = True,
         advantage_scope: Literal["minibatch", "rollout"] = "minibatch",
         unit_norm_init: bool = False,
+        min_obs_std: float = 0.0,
     ) -> None:
         super().__init__()
         self.buffer_arguments = {"derived_fields": ["value", "advantage"]}
@@ -90,7 +91,9 @@ class PPO(Agent):
         self.value_chunk_size = value_chunk_size
 
         obs_clip = normalized_clip if normalize_obs else None
-        self.encoder = Encoder(observation_space, image_channels, image_features, obs_clip)
+        self.encoder = Encoder(
+            observation_space, image_channels, image_features, obs_clip, min_obs_std
+        )
         self.reward_scaler = RewardScaler(gamma, normalized_clip) if normalize_reward else None
         self.head = ActionHead(action_space, initial_log_std)
         architecture = Architecture(hidden, activation, layer_norm)

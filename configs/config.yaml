@@ -40,6 +40,7 @@ env:
   history: 1
   action_repeat: 1
   max_episode_steps: null  # null keeps the env's own limit
+  clip_actions: true  # false lets continuous actions reach the env beyond their bounds
 
 eval:
   every: 10_000

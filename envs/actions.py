@@ -21,10 +21,10 @@ class ActionCodec:
 
     Entries follow the order of the raw space. The continuous ones become
     `clip(action * scale + offset, low, high)`, rounded down in an integer `Box`. The discrete
-    ones become `action + start`.
+    ones become `action + start`. Without `clip`, a float entry may lie beyond its bounds.
     """
 
-    def __init__(self, raw_space: spaces.Space[Any]) -> None:
+    def __init__(self, raw_space: spaces.Space[Any], clip: bool = True) -> None:
         self._raw_space: Any = raw_space
         arrays = list(array_spaces(raw_space, "action_space", allow_one_of=False))
         if not arrays or not all(math.prod(space.shape) for space in arrays):
@@ -35,7 +35,7 @@ class ActionCodec:
         parts: dict[str, spaces.Space[Any]] = {}
         if boxes:
             self.scale, self.offset, self.low, self.high, limit = np.hstack(
-                [_scaling(box) for box in boxes]
+                [_scaling(box, clip) for box in boxes]
             )
             self._rescales = bool((self.scale != 1).any() or self.offset.any())
             parts["continuous"] = spaces.Box(-limit.astype(np.float32), limit.astype(np.float32))
@@ -98,7 +98,7 @@ class ActionCodec:
         return flat + self.start
 
 
-def _scaling(box: Any) -> np.ndarray:
+def _scaling(box: Any, clip: bool) -> np.ndarray:
     """Float64 rows: the scale, offset, low and high of each entry, and the agent's own bound."""
     is_float = box.low.dtype.kind == "f"
     # Beyond this, a float64 no longer casts safely to the box's type.
@@ -111,6 +111,8 @@ def _scaling(box: Any) -> np.ndarray:
     last = np.where(bounded, high, 1) + (0 if is_float else 1)
     # The clip alone fixes an entry with equal bounds, and a scale of 0 would turn inf into NaN.
     scale = np.where(bounded & (first < last), (last - first) / 2, 1)
+    if is_float and not clip:
+        low, high = np.where(low < high, [[-largest], [largest]], [low, high])
     return np.stack([scale, (first + last) / 2, low, high, np.where(bounded, 1, np.inf)])
 
 

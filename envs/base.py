@@ -67,7 +67,7 @@ class TensorEnv(ABC):
 
     @abstractmethod
     def step(self, action: Nest) -> Step:
-        """Take one decision in every env. Continuous actions are clipped to their bounds."""
+        """Take one decision in every env. Continuous actions are clipped, if the task says so."""
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class SingleEnv:
             else self.env.observation_space
         )
         self._observations = ObservationCodec(self._observation_space)
-        self._actions = ActionCodec(self.env.action_space)
+        self._actions = ActionCodec(self.env.action_space, task.clip_actions)
 
     def describe(self) -> Description:
         return Description(

@@ -24,3 +24,5 @@ class Task:
     max_episode_steps: int | None = None
     # Scalars to pass on from the env's `info`.
     info_keys: tuple[str, ...] = ()
+    # False hands the task continuous actions beyond their bounds, on which it may charge a cost.
+    clip_actions: bool = True

@@ -33,7 +33,12 @@ OPTIONAL = {
     "agent.bootstrap_time_limits": True,
     "agent.advantage_scope": "minibatch",
     "agent.unit_norm_init": False,
+    "agent.min_obs_std": 0.0,
+    "agent.glorot_init": False,
+    "env.clip_actions": True,
 }
+# Under this key, a file of settings gives the values that it had in an earlier release.
+EARLIER = "_earlier_"
 # These belong to a sweep as a whole, and are no part of any run's config.
 SWEEP_RULES = {
     "launcher.jobs": either(COUNT, "auto"),
@@ -44,6 +49,7 @@ SWEEP_RULES = {
 
 def checked(composed: DictConfig) -> DictConfig:
     """A resolved, read-only copy in which every value has its proper type."""
+    composed = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != EARLIER])
     # What was written out is checked first, as a mistake there spoils what is computed from it.
     _apply_rules({k: v for k, v in flatten(plain(composed)).items() if "${" not in str(v)})
     try:
@@ -51,7 +57,9 @@ def checked(composed: DictConfig) -> DictConfig:
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
     values = {k: v for k, v in _apply_rules(flatten(resolved)).items() if k not in SWEEP_RULES}
-    values |= {k: None for k in OPTIONAL if k not in values and not k.startswith(OPEN_SECTIONS)}
+    values |= {
+        k: v for k, v in OPTIONAL.items() if not (k in values or k.startswith(OPEN_SECTIONS))
+    }
     required = ["agent.name", "agent._target_", "agent._buffers_", "buffer.name", "buffer._target_"]
     for key in [*required, *(key for key in RULES if not key.startswith(OPEN_SECTIONS))]:
         if key not in values or (key in required and values[key] is None):

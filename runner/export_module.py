@@ -31,7 +31,8 @@ class PolicyModule(nn.Module):
         self.encode = _Encode(saved.observation_spaces[task], "observation")
         self.tag = _Tag(saved.frame_space, task) if saved.multitask else None
         self.history = _History(saved.frame_space, saved.history) if saved.history > 1 else None
-        self.decode = _Decode(saved.action_spaces[task], {"continuous": 0, "discrete": 0})
+        used = {"continuous": 0, "discrete": 0}
+        self.decode = _Decode(saved.action_spaces[task], used, saved.clip_actions)
         self.no_noise = _NoNoise(0)
 
     def forward(self, observation: Any, memory: Tensor | None = None) -> Any:
@@ -137,18 +138,18 @@ def _sorted(nest: Nest) -> Nest:
 class _Decode(nn.Module):
     """`used` counts the agent's entries of each kind that earlier parts of the space have taken."""
 
-    def __init__(self, space: Any, used: dict[str, int]) -> None:
+    def __init__(self, space: Any, used: dict[str, int], clip: bool) -> None:
         super().__init__()
         if isinstance(space, spaces.Dict | spaces.Tuple):
             self.kind = "dict" if isinstance(space, spaces.Dict) else "tuple"
             self.keys = list(subspaces(space))
-            self.parts = nn.ModuleList(_Decode(space[key], used) for key in self.keys)
+            self.parts = nn.ModuleList(_Decode(space[key], used, clip) for key in self.keys)
             return
         self.kind = "continuous" if isinstance(space, spaces.Box) else "discrete"
         self.first, self.count = used[self.kind], _size(space)
         used[self.kind] += self.count
         self.shape, self.dtype = space.shape, torch.from_numpy(np.zeros(1, space.dtype)).dtype
-        codec = ActionCodec(space)
+        codec = ActionCodec(space, clip)
         if self.kind == "discrete":
             self.start = nn.Buffer(torch.tensor(codec.start))
         else:

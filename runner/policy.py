@@ -74,6 +74,7 @@ class SavedPolicy:
         self.contents = contents = POLICY.load(self.path)
         self.config: dict[str, Any] = contents["config"]
         self.history: int = self.config["env"]["history"]
+        self.clip_actions: bool = self.config["env"].get("clip_actions", True)
         self.observation_spaces = [build_space(pair["observation"]) for pair in contents["spaces"]]
         self.action_spaces = [build_space(pair["action"]) for pair in contents["spaces"]]
 
@@ -142,7 +143,7 @@ class Policy:
         self.observation_space = saved.observation_spaces[task]
         self.action_space = saved.action_spaces[task]
         self._observations = ObservationCodec(self.observation_space)
-        self._actions = ActionCodec(self.action_space)
+        self._actions = ActionCodec(self.action_space, saved.clip_actions)
         self._saved, self._task, self._mode, self._random = saved, task, mode, random
         self._remembers = saved.history > 1 or bool(leaves(self.agent.initial_state(1)))
         self.reset()

@@ -25,6 +25,7 @@ agent:
   normalize_advantage: true
   advantage_scope: minibatch  # or rollout: what the advantages are normalised over
   normalize_obs: true
+  min_obs_std: 0.0  # the least standard deviation that an observation is divided by
   normalize_reward: true
   normalized_clip: 10.0  # for both
   hidden: [64, 64]

@@ -23,6 +23,7 @@ agent:
   hidden: [256, 256]
   activation: relu
   layer_norm: false
+  glorot_init: false  # true starts from Glorot's weights and zero biases, and false from torch's
   num_critics: 2
   image_channels: 32
   image_features: 50

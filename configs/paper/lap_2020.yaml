@@ -5,6 +5,8 @@
 # Departures from the paper:
 # - The tasks are v5.
 # - A new transition gets the largest priority still stored, not the largest ever seen.
+# - A batch takes one draw from each equal part of the total priority. That code's draws are
+#   independent.
 defaults:
   - td3_2020
   - override /buffer: lap

@@ -5,6 +5,8 @@
 # Departures from the paper:
 # - The agent is TD3 on v5 tasks, with its learning rate unchanged. The paper has DQN on Atari.
 # - A new transition gets the largest priority still stored, not the largest ever seen.
+# - A batch takes one draw from each equal part of the total priority. That code's draws are
+#   independent.
 # - β rises by 2e-7 a step from step 0, where that code starts at the first update.
 defaults:
   - td3_2020

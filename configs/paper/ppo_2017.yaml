@@ -37,10 +37,16 @@ agent:
   normalize_advantage: true
   advantage_scope: rollout
   normalize_obs: true
+  min_obs_std: 0.1
   normalize_reward: false
   normalized_clip: 5.0
+env:
+  clip_actions: false  # so the task charges its control cost on the action as it was drawn
 buffer:
   length: 2048
 eval:
   every: 50_000
   deterministic: false
+_earlier_:  # A run that began with these keeps them.
+  agent: {min_obs_std: 0.0}
+  env: {clip_actions: true}

@@ -15,6 +15,7 @@ agent:
   _settings_for_: sac
   hidden: [256, 256]
   activation: relu
+  glorot_init: true
   lr: 3.0e-4
   batch_size: 256
   gamma: 0.99
@@ -28,3 +29,5 @@ buffer:
   capacity: 1_000_000
 eval:
   every: 5000
+_earlier_:  # A run that began with this keeps it.
+  agent: {glorot_init: false}

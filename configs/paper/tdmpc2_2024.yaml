@@ -6,6 +6,7 @@
 # - MuJoCo is 4, where the paper's release pins 2.3.1.
 # - The entropy term is that of the present official code. The first release, which made the
 #   published curves, kept the tanh correction in it.
+# - The critics' dropout is off in targets and in planning. In the first release it stayed on.
 # - A transition can be sampled as soon as its window is complete, not only once its episode is.
 # - Outside DeepMind Control the discount is 0.99. That code lowers it for episodes of under 500
 #   steps.

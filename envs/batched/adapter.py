@@ -59,7 +59,7 @@ class SimulatorAdapter(TensorEnv):
         self.raw_observation_space = _without_critic(_attribute(env, "single_observation_space"))
         self.observation_space = ObservationCodec(self.raw_observation_space).space
         self.raw_action_space = actions = _attribute(env, "single_action_space")
-        codec = ActionCodec(actions)
+        codec = ActionCodec(actions, task.clip_actions)
         self.action_space = codec.space
         if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
             self._action_start = torch.tensor(codec.start, device=self._simulator_device)

@@ -90,8 +90,10 @@ class BatchedEnv(TensorEnv):
     def _advance(self, action: Tensor, noise: Tensor) -> Step:
         """A whole decision, with fixed shapes, no random draw and no branch on the data."""
         if self._action_bound is not None:
-            # A NaN counts as 0, as on every back end.
-            action = action.nan_to_num().clamp(-1, 1) * self._action_bound
+            action = action.nan_to_num()  # A NaN counts as 0, as on every back end.
+            action = (
+                action.clamp(-1, 1) if self._task.clip_actions else action
+            ) * self._action_bound
 
         next_obs, reward, terminated, info = self._simulate(action)
         truncated = self._elapsed.add_(1) >= self._time_limit

@@ -13,8 +13,8 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.cli import HYDRA_ERRORS, explain, without_hydra
-from refrl.runner.config import INCIDENTAL, checked
-from refrl.runner.folder import RunFolder
+from refrl.runner.config import INCIDENTAL
+from refrl.runner.folder import RunFolder, as_begun
 
 LONGEST_JOB_NAME = 120
 
@@ -87,7 +87,7 @@ def checked_job(composed: DictConfig, folder: Path) -> DictConfig:
     before = HydraConfig.instance().cfg
     HydraConfig.instance().set_config(composed)
     try:
-        return checked(without_hydra(composed))
+        return as_begun(without_hydra(composed))
     finally:
         HydraConfig.instance().cfg = before
 

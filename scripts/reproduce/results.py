@@ -1,6 +1,7 @@
 """results.jsonl: each run's evaluation curve, which outlives the run's folder."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterable
 from functools import cache
@@ -12,11 +13,16 @@ from filelock import FileLock
 from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.cli import compose
-from refrl.runner.config import checked, defining, experiment, plain
+from refrl.runner.config import OPTIONAL, checked, defining, experiment, plain
 from refrl.runner.distributed.settings import ALGORITHMIC
 from refrl.scripts.report_runs import Run, find_runs, has_schedule, read_run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A line's `changes` are to the presets of its format version. Those of version 1 had these values.
+VERSION_1_PRESETS = {
+    "sac_2018": ["agent.glorot_init=false"],
+    "ppo_2017": ["agent.min_obs_std=0.0", "env.clip_actions=true"],
+}
 SB3 = "(Stable-Baselines3)"  # The `changes` of a cross-check.
 NOT_SETTINGS = ("seed", "agent._settings_for_", "agent._buffers_")
 
@@ -77,7 +83,9 @@ def changes(paper: str, task: str, settings: dict[str, Any], first_length: int) 
     if settings["collector.name"] != "local":
         own |= {f"collector.{key}": settings[f"collector.{key}"] for key in ("name", *ALGORITHMIC)}
     return " ".join(
-        f"{key}={json.dumps(settings.get(key), separators=(',', ':'))}".replace('"', "")
+        f"{key}={json.dumps(settings.get(key, OPTIONAL.get(key)), separators=(',', ':'))}".replace(
+            '"', ""
+        )
         for key in sorted(preset | own)
         if key not in NOT_SETTINGS and own.get(key) != preset.get(key)
     )
@@ -120,7 +128,8 @@ def _read(file: Path) -> list[Result]:
             version = row.pop("format_version")
             if version <= FORMAT_VERSION:
                 curve = {int(step): float(value) for step, value in row["curve"].items()}
-                results.append(Result(**row | {"curve": curve}))
+                result = Result(**row | {"curve": curve})
+                results.append(_from_version_1(result) if version == 1 else result)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(
                 f"Line {number} of {file} is not a result. Restore it, or give another --report."
@@ -128,3 +137,12 @@ def _read(file: Path) -> list[Result]:
         if version > FORMAT_VERSION:
             raise InputError(f"{file} has format version {version}. Upgrade refrl.")
     return results
+
+
+def _from_version_1(result: Result) -> Result:
+    if result.changes == SB3 or result.paper not in VERSION_1_PRESETS:
+        return result
+    words = [*re.split(r" (?=[\w.]+=)", result.changes), *VERSION_1_PRESETS[result.paper]]
+    labelled = " ".join(sorted(filter(None, words), key=lambda word: word.partition("=")[0]))
+    # The label now says how the preset differed, so its fingerprint has nothing to add.
+    return result._replace(changes=labelled, origin=result.origin | {"preset": None})
