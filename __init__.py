@@ -8,7 +8,7 @@ from typing import Any
 
 def __getattr__(name: str) -> Any:
     if name == "load_policy":
-        from refrl.runner.policy import load_policy
+        from refrl.runner.policies.policy import load_policy
 
         return load_policy
     raise AttributeError(f"module 'refrl' has no attribute {name!r}")

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from omegaconf import DictConfig
 
 from refrl.runner.cli import exit_interrupted, run_command
-from refrl.runner.config import task_label
 from refrl.runner.console import forget_warnings, say
-from refrl.runner.folder import RunFolder, as_begun
 from refrl.runner.interrupts import Interrupts
+from refrl.runner.output.folder import RunFolder, as_begun
+from refrl.runner.settings.config import task_label
 
 
 def train(composed: DictConfig) -> float | None:
@@ -22,7 +22,7 @@ def train(composed: DictConfig) -> float | None:
 
         # These import torch, which takes seconds that a mistake in the config need not wait for.
         from refrl.buffers.experience import save_experience
-        from refrl.runner.assembly import assemble
+        from refrl.runner.start.assembly import assemble
 
         loop = assemble(config, folder, resources)
         with Interrupts() as interrupts, loop.record.recording():

@@ -36,7 +36,7 @@ class Agent(nn.Module, ABC):
     Its `state_dict` holds all that it needs to continue, the optimizers included.
     """
 
-    # Methods for the fast path to compile, capture and trace. See `runner/fast_path.py`.
+    # Methods for the fast path to compile, capture and trace. See `runner/speed/fast_path.py`.
     compiled_methods: ClassVar[tuple[str, ...]] = ()
     captured_methods: ClassVar[tuple[str, ...]] = ()
     traced_methods: ClassVar[tuple[str, ...]] = ()

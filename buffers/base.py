@@ -51,7 +51,7 @@ class Buffer(ABC):
     Each field is stored flat: env `e` at time `t` has the index `t * num_envs + e`.
     """
 
-    # Methods for the fast path to compile, capture and trace. See `runner/fast_path.py`.
+    # Methods for the fast path to compile, capture and trace. See `runner/speed/fast_path.py`.
     compiled_methods: ClassVar[tuple[str, ...]] = ()
     captured_methods: ClassVar[tuple[str, ...]] = ()
     traced_methods: ClassVar[tuple[str, ...]] = ()

@@ -38,7 +38,7 @@ class TensorEnv(ABC):
     `raw_observation_space` and `raw_action_space` are the task's own.
     """
 
-    # Methods for the fast path to compile and, on a GPU, capture. See `runner/fast_path.py`.
+    # Methods for the fast path to compile and, on a GPU, capture. See `runner/speed/fast_path.py`.
     compiled_methods: ClassVar[tuple[str, ...]] = ()
     # Methods for the fast path to capture only.
     captured_methods: ClassVar[tuple[str, ...]] = ()

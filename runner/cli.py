@@ -23,10 +23,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
-from refrl.runner.config import unknown_key
 from refrl.runner.console import say
-from refrl.runner.launch import CONFIG_FOLDER, continue_command, in_sweep
-from refrl.runner.yaml_files import FileConfigSource
+from refrl.runner.settings.config import unknown_key
+from refrl.runner.settings.launch import CONFIG_FOLDER, continue_command, in_sweep
+from refrl.runner.settings.yaml_files import FileConfigSource
 
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException, ValueError)
 # The extra that brings each of Hydra's plugins.

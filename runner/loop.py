@@ -9,11 +9,11 @@ from omegaconf import DictConfig
 
 from refrl.agents.base import Agent, Progress
 from refrl.randomness import globals_state, load_globals_state
-from refrl.runner.collector import Collector, CollectorLost
-from refrl.runner.evaluation import Evaluator
+from refrl.runner.collect.collector import Collector, CollectorLost
+from refrl.runner.collect.evaluation import Evaluator
+from refrl.runner.collect.meters import UpdateMeter, check_weights
 from refrl.runner.interrupts import Interrupts, Stopped
-from refrl.runner.meters import UpdateMeter, check_weights
-from refrl.runner.record import RunRecord
+from refrl.runner.output.record import RunRecord
 
 # The device is read at least this often, in steps or updates, however seldom the run logs.
 MOST_QUEUED = 1000

@@ -66,9 +66,9 @@ def _check(arguments: argparse.Namespace) -> None:
 def evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     # These import torch, which takes seconds that a mistake in the arguments need not wait for.
     from refrl.agents.tdmpc2.agent import TDMPC2
-    from refrl.runner.device import configure_torch
-    from refrl.runner.policy import SavedPolicy
-    from refrl.runner.rescoring import play_saved
+    from refrl.runner.policies.policy import SavedPolicy
+    from refrl.runner.policies.rescoring import play_saved
+    from refrl.runner.speed.device import configure_torch
 
     saved = SavedPolicy(arguments.run, arguments.best)
     config, agent = saved.config, saved.agent

@@ -37,8 +37,8 @@ def export(run: str, best: bool, task: str | None, format: str | None, out: Path
         raise InputError(f"ONNX needs the onnx extra: pip install {' '.join(ONNX_PACKAGES)}")
 
     # These import torch, which takes seconds that a mistake in the arguments need not wait for.
-    from refrl.runner.export import export_policy
-    from refrl.runner.policy import SavedPolicy
+    from refrl.runner.policies.export import export_policy
+    from refrl.runner.policies.policy import SavedPolicy
 
     saved = SavedPolicy(run, best)
     if saved.multitask and task is None:

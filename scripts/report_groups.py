@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from refrl.errors import InputError, did_you_mean
-from refrl.runner.config import INCIDENTAL, without_implied
+from refrl.runner.settings.config import INCIDENTAL, without_implied
 from refrl.scripts.report_runs import Run, has_schedule
 
 # These and `wandb.*` never tell two experiments apart.

@@ -13,8 +13,8 @@ import yaml
 from omegaconf import OmegaConf
 
 from refrl.errors import InputError
-from refrl.runner.config import flatten, plain
-from refrl.runner.folder import FORMAT_VERSION
+from refrl.runner.output.folder import FORMAT_VERSION
+from refrl.runner.settings.config import flatten, plain
 
 CONFIG_HEADER = re.compile(r"# refrl config, format version (\d+)")
 NEEDED_KEYS = ("steps", "seed", "agent.name", "buffer.name", "env.id", "env.tasks")

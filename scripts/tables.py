@@ -2,7 +2,7 @@
 
 import math
 
-from refrl.runner.markdown import markdown_table
+from refrl.runner.output.markdown import markdown_table
 from refrl.scripts.intervals import Estimate
 
 __all__ = ["estimate_cells", "markdown_table"]

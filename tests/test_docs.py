@@ -7,8 +7,8 @@ import pytest
 from runs import ROOT, compose
 
 from refrl.envs.names import DMC_TASKS
-from refrl.runner.config import checked
-from refrl.runner.rules import RULES
+from refrl.runner.settings.config import checked
+from refrl.runner.settings.rules import RULES
 from refrl.scripts.reproduce import cli as reproduce
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

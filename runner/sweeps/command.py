@@ -19,9 +19,9 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError
 from refrl.files import replacing
-from refrl.runner.config import GROUPS, sweep_settings
 from refrl.runner.console import say
-from refrl.runner.launch import continue_command
+from refrl.runner.settings.config import GROUPS, sweep_settings
+from refrl.runner.settings.launch import continue_command
 from refrl.runner.sweeps.jobs import Job, Planner, job_name, key_of
 from refrl.runner.sweeps.launchers import Launcher
 from refrl.runner.sweeps.tables import job_table

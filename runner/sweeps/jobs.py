@@ -13,8 +13,8 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.cli import HYDRA_ERRORS, explain, without_hydra
-from refrl.runner.config import INCIDENTAL
-from refrl.runner.folder import RunFolder, as_begun
+from refrl.runner.output.folder import RunFolder, as_begun
+from refrl.runner.settings.config import INCIDENTAL
 
 LONGEST_JOB_NAME = 120
 

@@ -19,10 +19,10 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from refrl.errors import InputError
-from refrl.runner.config import plain, sweep_settings
 from refrl.runner.console import say, warn
 from refrl.runner.interrupts import Interrupts
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.runner.settings.config import plain, sweep_settings
+from refrl.runner.settings.launch import CONFIG_FOLDER
 from refrl.runner.sweeps import hardware, ray_launcher
 from refrl.runner.sweeps.jobs import Job, Outcome
 from refrl.runner.sweeps.mailbox import Mailbox

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from refrl.runner.markdown import markdown_table
+from refrl.runner.output.markdown import markdown_table
 from refrl.runner.sweeps.jobs import Job
 
 

@@ -24,8 +24,8 @@ from omegaconf import DictConfig
 
 from refrl.errors import NonFiniteError, RefrlError
 from refrl.runner.console import say
-from refrl.runner.folder import read_summary
 from refrl.runner.interrupts import SIGNALS, Interrupts
+from refrl.runner.output.folder import read_summary
 from refrl.runner.sweeps.hardware import thread_variables
 from refrl.runner.sweeps.jobs import Outcome
 from refrl.runner.sweeps.mailbox import Mailbox

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl.buffers import PrioritizedBuffer, ReplayBuffer, SequenceBuffer
-from refrl.runner.fast_path import accelerate
+from refrl.runner.speed.fast_path import accelerate
 from refrl.scripts.benchmark.measuring import seconds_per_call
 
 OBSERVATION, ACTION, EPISODE = 17, 6, 1000

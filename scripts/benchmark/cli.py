@@ -48,8 +48,8 @@ def main() -> None:
 
 
 def _print_tables(work: list[str], options: Options) -> None:
-    from refrl.runner.device import configure_torch
-    from refrl.runner.provenance import hardware
+    from refrl.runner.output.provenance import hardware
+    from refrl.runner.speed.device import configure_torch
 
     machine = hardware(configure_torch(options.device, "auto"))
     print(f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32")

@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from refrl.envs.batched.select import find_obstacle, make_batched
 from refrl.envs.build import without_mujoco_deprecations
 from refrl.envs.task import Task
-from refrl.runner.fast_path import accelerate, missing_compiler
+from refrl.runner.speed.fast_path import accelerate, missing_compiler
 from refrl.scripts.benchmark.measuring import Options, seconds_per_call, spread
 from refrl.scripts.tables import markdown_table
 

@@ -4,11 +4,11 @@ import tempfile
 from contextlib import ExitStack, redirect_stdout
 from io import StringIO
 
-from refrl.runner.assembly import assemble
 from refrl.runner.cli import compose
-from refrl.runner.config import checked
-from refrl.runner.folder import RunFolder
 from refrl.runner.loop import Loop
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.settings.config import checked
+from refrl.runner.start.assembly import assemble
 
 
 def build_loop(overrides: list[str], resources: ExitStack) -> Loop:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import yaml
 
 from refrl.errors import InputError, did_you_mean
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.runner.settings.launch import CONFIG_FOLDER
 
 _PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yaml").read_text(encoding="utf-8"))
 SOURCES: dict[str, str] = _PUBLISHED.pop("sources")

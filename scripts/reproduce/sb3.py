@@ -10,9 +10,9 @@ from typing import Any
 
 from refrl.errors import InputError
 from refrl.runner.cli import compose, explained
-from refrl.runner.config import checked, plain
 from refrl.runner.console import say, warn
 from refrl.runner.interrupts import Interrupts, Stopped
+from refrl.runner.settings.config import checked, plain
 from refrl.runner.sweeps.jobs import key_of
 from refrl.scripts import peers
 from refrl.scripts.reproduce import results
@@ -52,8 +52,8 @@ def run_sb3(paper: Paper, request: Request, known: list[Result]) -> tuple[int | 
 
 def _run(config: dict[str, Any], file: Path, interrupts: Interrupts) -> str:
     """Stores its result at each evaluation, and returns its status."""
-    from refrl.runner.device import configure_torch
-    from refrl.runner.provenance import provenance
+    from refrl.runner.output.provenance import provenance
+    from refrl.runner.speed.device import configure_torch
 
     device = configure_torch(config["device"], config["threads"])
     model = peers.build("stable_baselines3", config | {"device": str(device)}, fused_adam=True)

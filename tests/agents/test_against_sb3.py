@@ -5,8 +5,8 @@ import torch
 from runs import compose
 
 from refrl.buffers import Batch
-from refrl.runner.build import build_agent
-from refrl.runner.config import checked, plain
+from refrl.runner.parts.build import build_agent
+from refrl.runner.settings.config import checked, plain
 from refrl.scripts import peers
 
 UPDATES = 10

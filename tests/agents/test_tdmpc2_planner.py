@@ -11,7 +11,7 @@ from refrl.agents.base import Progress
 from refrl.agents.tdmpc2 import two_hot
 from refrl.agents.tdmpc2.planner import Planner
 from refrl.randomness import RandomStream
-from refrl.runner.collector import next_state
+from refrl.runner.collect.collector import next_state
 
 OFFICIAL = {"iterations": 6, "samples": 512, "prior_samples": 24, "elites": 64}
 OFFICIAL |= {"num_critics": 5, "min_std": 0.05, "max_std": 2, "temperature": 0.5}

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from refrl.buffers import PrioritizedBuffer, ReplayBuffer, RolloutBuffer
 from refrl.buffers.sum_tree import TOP_SIZE
 from refrl.nested import map_leaves
-from refrl.runner.fast_path import accelerate
+from refrl.runner.speed.fast_path import accelerate
 
 SETTINGS = [{}, {"n_step": 3, "history": 2}, {"horizon": 3, "history": 2}]
 

@@ -3,8 +3,8 @@ import shutil
 import torch
 from runs import TINY, summary, train
 
-from refrl.runner.evaluation import Evaluator
-from refrl.runner.policy import POLICY
+from refrl.runner.collect.evaluation import Evaluator
+from refrl.runner.policies.policy import POLICY
 
 OVERRIDES = [*TINY["ppo"], "eval.every=40", "agent.anneal_lr=false"]
 

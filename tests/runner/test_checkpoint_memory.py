@@ -9,7 +9,7 @@ import pytest
 PROGRAM = """
 import sys, threading, torch
 from refrl.buffers import ReplayBuffer
-from refrl.runner.record import CHECKPOINT
+from refrl.runner.output.record import CHECKPOINT
 
 def private_bytes():
     return 1024 * int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0])

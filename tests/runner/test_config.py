@@ -2,9 +2,9 @@ import pytest
 from runs import TINY, compose, train
 
 from refrl.errors import InputError
-from refrl.runner.config import checked, flatten, plain
-from refrl.runner.launch import CONFIG_FOLDER
-from refrl.runner.rules import RULES
+from refrl.runner.settings.config import checked, flatten, plain
+from refrl.runner.settings.launch import CONFIG_FOLDER
+from refrl.runner.settings.rules import RULES
 
 
 def config(*overrides):

@@ -10,9 +10,9 @@ from runs import TINY, assert_same_run, checkpoint, command, compose, rows, summ
 from refrl.agents.tdmpc2.agent import TDMPC2
 from refrl.buffers import Buffer, RolloutBuffer
 from refrl.errors import InputError, RefrlError
-from refrl.runner.config import checked
-from refrl.runner.evaluation import Evaluator
-from refrl.runner.folder import RunFolder
+from refrl.runner.collect.evaluation import Evaluator
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.settings.config import checked
 
 SIGNALLER = "env.wrappers=[run_envs:Signaller]"
 BUSY = ["env.num_envs=2", "env.history=2", "buffer.n_step=3", "buffer.capacity=60"]
@@ -177,7 +177,9 @@ def test_another_thread_count_is_pointed_out(tmp_path, capsys):
 def test_another_processor_is_pointed_out(tmp_path, capsys, monkeypatch):
     for steps, cpu in ((10, "Xeon"), (20, "EPYC")):
         machine = {"gpu": None, "cpu": cpu}
-        monkeypatch.setattr("refrl.runner.record.hardware", lambda _, machine=machine: machine)
+        monkeypatch.setattr(
+            "refrl.runner.output.record.hardware", lambda _, machine=machine: machine
+        )
         train(tmp_path, *TINY["td3"], f"steps={steps}")
     assert "hardware=EPYC, after Xeon" in capsys.readouterr().err
 

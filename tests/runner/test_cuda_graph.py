@@ -12,10 +12,10 @@ import runs
 import torch
 from agent_parts import PAIRS, SOME_PAIRS, TINY_TDMPC2, Cycle, assert_identical
 
-from refrl.runner import cuda_graph
-from refrl.runner.cuda_graph import WARM_UP_CALLS, Graphed
-from refrl.runner.device import configure_torch
-from refrl.runner.fast_path import accelerate
+from refrl.runner.speed import cuda_graph
+from refrl.runner.speed.cuda_graph import WARM_UP_CALLS, Graphed
+from refrl.runner.speed.device import configure_torch
+from refrl.runner.speed.fast_path import accelerate
 
 # Enough to replay each of TD3's two updates, and PPO's on a later rollout, several times.
 DECISIONS = 16

@@ -5,9 +5,9 @@ from runs import TINY, checkpoint, compose, train
 from refrl.buffers import Buffer
 from refrl.envs.make import make_env
 from refrl.envs.task import Task
-from refrl.runner.build import build_agent
-from refrl.runner.config import checked, plain
-from refrl.runner.evaluation import Evaluator
+from refrl.runner.collect.evaluation import Evaluator
+from refrl.runner.parts.build import build_agent
+from refrl.runner.settings.config import checked, plain
 
 
 def evaluator(task, envs, episodes, **options):

@@ -14,12 +14,12 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from refrl.buffers import ReplayBuffer
 from refrl.errors import InputError
-from refrl.runner import fast_path
-from refrl.runner import traced as traced_module
-from refrl.runner.cuda_graph import Graphed
-from refrl.runner.device import configure_torch, resolve_device
-from refrl.runner.fast_path import UPDATES_WORTH_COMPILING as MANY
-from refrl.runner.fast_path import accelerate, decide_compile, missing_compiler
+from refrl.runner.speed import fast_path
+from refrl.runner.speed import traced as traced_module
+from refrl.runner.speed.cuda_graph import Graphed
+from refrl.runner.speed.device import configure_torch, resolve_device
+from refrl.runner.speed.fast_path import UPDATES_WORTH_COMPILING as MANY
+from refrl.runner.speed.fast_path import accelerate, decide_compile, missing_compiler
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
@@ -255,6 +255,6 @@ def test_a_missing_gpu_is_refused(monkeypatch, gpus, setting, message):
 
 @pytest.mark.parametrize(("cores", "threads", "used"), [(2, "auto", 2), (64, "auto", 8), (2, 3, 3)])
 def test_threads(monkeypatch, cores, threads, used):
-    monkeypatch.setattr("refrl.runner.device.DEFAULT_THREADS", cores)
+    monkeypatch.setattr("refrl.runner.speed.device.DEFAULT_THREADS", cores)
     configure_torch("cpu", threads)
     assert torch.get_num_threads() == used

@@ -5,8 +5,8 @@ from agent_parts import make_agent
 from runs import TINY, assert_same_run, checkpoint, compose, rows, train
 
 from refrl.errors import InputError
-from refrl.runner.config import OPTIONAL, checked, experiment, flatten, plain
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.runner.settings.config import OPTIONAL, checked, experiment, flatten, plain
+from refrl.runner.settings.launch import CONFIG_FOLDER
 
 LATER_TD3 = {"agent.name": "td3", "agent.hidden": [256, 256], "agent.warmup_steps": 25_000}
 LATER_TD3 |= {"agent.lr": 3e-4, "agent.batch_size": 256, "agent.update_after_episodes": False}

@@ -7,8 +7,8 @@ from runs import TINY, train
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from refrl.errors import InputError
-from refrl.runner import precision
-from refrl.runner.fast_path import accelerate
+from refrl.runner.speed import precision
+from refrl.runner.speed.fast_path import accelerate
 
 CPU = torch.device("cpu")
 WIDE = {"hidden": [32, 32]}

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.profiler import profile
 
-from refrl.runner import products
-from refrl.runner.fast_path import accelerate
+from refrl.runner.speed import products
+from refrl.runner.speed.fast_path import accelerate
 
 
 @pytest.mark.parametrize(

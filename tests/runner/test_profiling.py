@@ -5,7 +5,7 @@ from runs import TINY, assert_same_run, train
 
 from refrl.agents.sac import SAC
 from refrl.buffers import ReplayBuffer
-from refrl.runner import profiling
+from refrl.runner.start import profiling
 
 
 def profile_of(output):

@@ -16,7 +16,7 @@ import ray_loopback
 from runs import ROOT, TINY, checkpoint, command_line, rows, summary, train
 
 from refrl.errors import InputError
-from refrl.runner.collector import CollectorLost
+from refrl.runner.collect.collector import CollectorLost
 from refrl.scripts.benchmark import samplers
 from refrl.scripts.benchmark.measuring import Options
 

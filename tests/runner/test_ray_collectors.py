@@ -17,13 +17,14 @@ from runs import TINY, checkpoint, compose, rows, summary, train
 from refrl.agents.ppo import PPO
 from refrl.buffers import ReplayBuffer
 from refrl.errors import InputError, NonFiniteError
-from refrl.runner.assembly import assemble
-from refrl.runner.collector import CollectorLost
-from refrl.runner.config import checked
-from refrl.runner.distributed import settings, start
-from refrl.runner.distributed.janitor import start_janitor
-from refrl.runner.distributed.shipping import stage_code
-from refrl.runner.folder import RunFolder
+from refrl.runner.collect.collector import CollectorLost
+from refrl.runner.janitor import start_janitor
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.samplers import start
+from refrl.runner.samplers.shipping import stage_code
+from refrl.runner.settings import collector as settings
+from refrl.runner.settings.config import checked
+from refrl.runner.start.assembly import assemble
 
 QUICK = ["eval.every=1000", "eval.episodes=1"]
 RAY = ["collector=ray", *QUICK]
@@ -322,7 +323,7 @@ def test_the_users_modules_and_what_they_import_are_staged(tmp_path, monkeypatch
         (tmp_path / name).write_text(text)
     run = ["collector=ray", "env=custom", "env.id=far_env:Env"]
     stage_code(checked(compose(*run, "collector.ship=maps/b")), staged := tmp_path / "staged")
-    for name in (*files, "maps/b/c.txt", "refrl/runner/distributed/sampler.py"):
+    for name in (*files, "maps/b/c.txt", "refrl/runner/samplers/sampler.py"):
         assert (staged / name).is_file()
     assert not (staged / "unused.py").exists()
     assert not (staged / "torch").exists()

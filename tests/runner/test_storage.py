@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from refrl.errors import InputError
-from refrl.runner import storage
+from refrl.runner.parts import storage
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 

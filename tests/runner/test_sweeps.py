@@ -16,9 +16,9 @@ from runs import DEFAULTS, TINY, compose, rows, summary
 
 from refrl.errors import NonFiniteError
 from refrl.runner.cli import exit_interrupted, run_command
-from refrl.runner.config import checked, experiment, plain
-from refrl.runner.folder import RunFolder
 from refrl.runner.interrupts import Interrupts
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.settings.config import checked, experiment, plain
 from refrl.runner.sweeps import hardware
 from refrl.runner.sweeps.jobs import job_name
 from refrl.train import train

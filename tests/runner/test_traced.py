@@ -8,8 +8,8 @@ from torch import nn
 
 from refrl.buffers import PrioritizedBuffer
 from refrl.errors import RefrlError
-from refrl.runner.fast_path import accelerate
-from refrl.runner.traced import MOST_RETRACES, Traced
+from refrl.runner.speed.fast_path import accelerate
+from refrl.runner.speed.traced import MOST_RETRACES, Traced
 
 
 class Result(NamedTuple):

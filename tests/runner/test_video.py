@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from refrl.errors import InputError
-from refrl.runner.video import VideoWriter
+from refrl.runner.collect.video import VideoWriter
 
 
 def test_frames_come_back_in_order_with_odd_sides_padded(tmp_path):

@@ -13,8 +13,8 @@ import pytest
 from runs import TINY, command, command_line, compose, rows, summary
 
 from refrl.errors import InputError
-from refrl.runner.config import checked
-from refrl.runner.wandb_log import group_name, resolve_mode
+from refrl.runner.output.wandb_log import group_name, resolve_mode
+from refrl.runner.settings.config import checked
 
 KEY = "k" * 40
 

@@ -6,8 +6,8 @@ import pytest
 from runs import ROOT
 
 from refrl.runner.cli import run_command
-from refrl.runner.config import checked, plain
-from refrl.runner.launch import tuned_file
+from refrl.runner.settings.config import checked, plain
+from refrl.runner.settings.launch import tuned_file
 
 SETTINGS = "# réglages\nsteps: 2000000\nagent:\n  lr: 0.0007\n"
 TD3 = (ROOT / "configs/agent/td3.yaml").read_text().replace("name: td3", "name: mine")

@@ -6,7 +6,7 @@ import pytest
 from runs import ROOT, compose
 
 from refrl.errors import InputError
-from refrl.runner.config import checked, plain
+from refrl.runner.settings.config import checked, plain
 from refrl.scripts import peers
 from refrl.scripts.benchmark import (
     buffer_contenders,

@@ -14,7 +14,7 @@ from runs import ROOT, TINY, checkpoint, train
 from torch.utils._pytree import tree_leaves, tree_map
 
 import refrl
-from refrl.runner import export_module
+from refrl.runner.policies import export_module
 from refrl.scripts.export import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = (

@@ -13,9 +13,9 @@ from refrl.envs.history import History
 from refrl.envs.multitask import MultitaskEnv, shared_spaces
 from refrl.envs.task import Task
 from refrl.nested import map_leaves
-from refrl.runner.build import build_agent, describe_tasks
-from refrl.runner.collector import LocalCollector
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.runner.collect.collector import LocalCollector
+from refrl.runner.parts.build import build_agent, describe_tasks
+from refrl.runner.settings.launch import CONFIG_FOLDER
 
 OFF_POLICY = ["sac", "discrete_sac", "td3"]
 AGENTS = [*OFF_POLICY, "ppo"]

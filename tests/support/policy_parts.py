@@ -13,9 +13,9 @@ from runs import TINY, compose
 
 from refrl.agents.base import Decision
 from refrl.agents.td3 import TD3
-from refrl.runner.build import build_agent, build_env, describe_tasks
-from refrl.runner.config import checked, plain
-from refrl.runner.policy import POLICY, policy_contents
+from refrl.runner.parts.build import build_agent, build_env, describe_tasks
+from refrl.runner.policies.policy import POLICY, policy_contents
+from refrl.runner.settings.config import checked, plain
 
 # An observation space and an action space, by name.
 SPACES = {

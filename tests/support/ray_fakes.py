@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from refrl.randomness import globals_state, load_globals_state
-from refrl.runner.distributed.sampler import Sampler
-from refrl.runner.distributed.team import SamplerDied
+from refrl.runner.samplers.sampler import Sampler
+from refrl.runner.samplers.team import SamplerDied
 
 
 @dataclass(eq=False)

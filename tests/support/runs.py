@@ -9,7 +9,7 @@ import torch
 
 from refrl.nested import named_leaves
 from refrl.runner import cli
-from refrl.runner.launch import CONFIG_FOLDER
+from refrl.runner.settings.launch import CONFIG_FOLDER
 from refrl.train import train as train_on
 
 ROOT = CONFIG_FOLDER.parent

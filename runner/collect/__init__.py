@@ -1,0 +1,1 @@
+"""Stepping envs, to train and to evaluate. Nothing here sees the config."""

@@ -1,0 +1,166 @@
+"""The loop's only source of experience."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refrl.agents.base import Agent, Decision
+from refrl.envs.base import Step, TensorEnv
+from refrl.errors import RefrlError
+from refrl.nested import Nest, leaves, map_leaves, where_rows
+from refrl.randomness import RandomStream, derive_seed
+from refrl.runner.collect.episodes import EpisodeTracker, TrainingMeans
+from refrl.runner.console import warn
+
+
+class CollectorLost(RefrlError):
+    """No more experience can be had. What was collected is sound, and can be saved."""
+
+
+class Collector:
+    """Collects nothing, which is how an offline run goes. Each call counts as one step."""
+
+    queued = 0  # Steps whose outcomes wait on the device for `drain`.
+
+    def watch(self, check: Callable[[], None], show: Callable[[str], None]) -> None:
+        """A collector that waits calls `check`, which may raise, and `show`s how far it is."""
+
+    def collect(self, step: int) -> int:
+        """Add experience to the buffer, and return the step that the run has then reached."""
+        return step + 1
+
+    def drain(self) -> None:
+        """Read what is queued. Raises NonFiniteError if an env returned a NaN or infinity."""
+
+    def metrics(self) -> dict[str, float]:
+        """Of the episodes that were drained since the last call."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class Stepper:
+    """Envs that step together, and where the agent stands in each of them."""
+
+    def __init__(self, env: TensorEnv, agent: Agent) -> None:
+        self.env = env
+        self.agent = agent
+
+    def restart(self, seed: int, counters: Sequence[int] = ()) -> None:
+        self.random = RandomStream(derive_seed(seed, "exploration", *counters))
+        self.obs = self.env.reset(derive_seed(seed, "env", *counters))
+        self.agent_state = self.agent.initial_state(self.env.num_envs)
+
+    def step(self) -> tuple[dict[str, Nest], Step]:
+        """One decision's transition and outcome."""
+        obs = self.obs
+        decision = self.agent.act(obs, self.agent_state, "train", self.random)
+        outcome = self.env.step(decision.action)
+        self.obs, self.agent_state = outcome.obs, next_state(self.agent, decision, outcome)
+        return transition(obs, decision, outcome), outcome
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "env": self.env.state_dict(),
+            "obs": self.obs,
+            "agent_state": self.agent_state,
+            "random": self.random.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """False if the envs cannot be restored, and so need new episodes."""
+        self.random.load_state_dict(state["random"])
+        if "env" not in state or not self.env.load_state_dict(state["env"]):
+            return False
+        self.obs, self.agent_state = (
+            map_leaves(lambda x: x.to(self.env.device, copy=True), state[name])
+            for name in ("obs", "agent_state")
+        )
+        return True
+
+
+class LocalCollector(Collector):
+    """Steps envs that belong to this process, by one decision a call."""
+
+    def __init__(
+        self,
+        env: TensorEnv,
+        agent: Agent,
+        buffer: Any,
+        *,
+        seed: int,
+        action_repeat: int,
+        info_keys: Sequence[str],
+    ) -> None:
+        self.env = env
+        self.buffer = buffer
+        self.seed = seed
+        self.stride = env.num_envs * action_repeat
+        self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
+        self.means = TrainingMeans()
+        self.step = 0
+        self.stepper = Stepper(env, agent)
+        self.stepper.restart(seed)
+
+    def collect(self, step: int) -> int:
+        fields, outcome = self.stepper.step()
+        self.buffer.add(fields)
+        self.step = step + self.stride
+        self.tracker.record(fields["obs"], outcome, self.step)
+        self.queued = self.tracker.queued
+        return self.step
+
+    def drain(self) -> None:
+        self.queued = 0
+        for env, episode in self.tracker.drain():
+            self.means.add_episode(episode, self.env.task_names.get(env))
+
+    def metrics(self) -> dict[str, float]:
+        return self.means.take()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.stepper.state_dict() | {
+            "tracker": self.tracker.state_dict(),
+            **self.means.state_dict(),
+            "step": self.step,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load the buffer first, as episodes that cannot go on are marked in it."""
+        self.means.load_state_dict(state)
+        self.step = state["step"]
+        if self.stepper.load_state_dict(state):
+            self.tracker.load_state_dict(state["tracker"])
+        else:
+            warn(
+                "The env cannot be restored, so its unfinished episodes are marked as truncated "
+                "and new ones start. Give it state_dict and load_state_dict to continue exactly."
+                if "env" in state
+                else "The checkpoint's envs were shared out among samplers, so unfinished episodes "
+                "are marked as truncated and new ones start."
+            )
+            self.buffer.end_episodes()
+            self.stepper.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+
+
+def transition(obs: Nest, decision: Decision, outcome: Step) -> dict[str, Nest]:
+    return {
+        "obs": obs,
+        "action": decision.action,
+        "reward": outcome.reward,
+        "next_obs": outcome.next_obs,
+        "terminated": outcome.terminated,
+        "truncated": outcome.truncated,
+        **decision.fields,
+    }
+
+
+def next_state(agent: Agent, decision: Decision, outcome: Step) -> Nest:
+    """The agent's state for the next decision: back at the start where an episode ended."""
+    if not leaves(decision.state):
+        return decision.state
+    initial = agent.initial_state(len(outcome.reward))
+    return where_rows(outcome.terminated | outcome.truncated, initial, decision.state)

@@ -1,0 +1,212 @@
+"""The run's folder: which run it holds, and its text files. It does not import torch."""
+
+import itertools
+import json
+import os
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+from omegaconf import DictConfig, OmegaConf
+
+from refrl.errors import InputError, RefrlError
+from refrl.files import replacing
+from refrl.runner.console import warn
+from refrl.runner.settings.collector import algorithm_changes
+from refrl.runner.settings.config import EARLIER, checked, experiment, flatten, plain
+
+# Of config.yaml, summary.json and each row of metrics.jsonl.
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """Entering it claims the folder for this run, or refuses one that holds another."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self.config = config
+        self.path = Path(config.out).expanduser() if config.out else _new_path(config)
+        self.checkpoint = self.path / "checkpoint.pt"
+        self.policy = self.path / "policy.pt"
+        self.best_policy = self.path / "best_policy.pt"
+        self.metrics = self.path / "metrics.jsonl"
+        save = config.buffer.get("save")
+        self.experience = Path(save).expanduser() if save else None
+        self._config = self.path / "config.yaml"
+        self._summary = self.path / "summary.json"
+        self._outputs = self.checkpoint, self.policy, self.best_policy, self.metrics, self._summary
+        self._lock = FileLock(self.path / ".lock")
+
+    def __enter__(self) -> Self:
+        self._made = [p for p in (self.path, *self.path.parents) if not p.exists()]
+        self._made += [] if self.config.out else [self.path]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Give another out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"out={self.path} cannot be used: {error}. Give another out."
+            ) from None
+        try:
+            self._check_same_experiment()
+            self._check_experience_file()
+        except RefrlError:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        if self._made and not self._config.exists():  # The run never started: leave no trace.
+            Path(self._lock.lock_file).unlink(missing_ok=True)
+            for folder in self._made:
+                if folder.is_dir() and not any(folder.iterdir()):
+                    folder.rmdir()
+
+    def finished_summary(self) -> dict[str, Any] | None:
+        """The summary, if the run has already gone as far as the config asks."""
+        summary = self.stored_summary()
+        done = summary.get("status") == "finished" and summary["step"] >= self.config.steps
+        if done and self._config.exists():
+            stored = plain(OmegaConf.load(self._config).collector)
+            if changes := algorithm_changes(stored, self.config):
+                raise InputError(
+                    f"{self.path} is finished, so it cannot change {' and '.join(changes)}. "
+                    "Give another out."
+                )
+        return summary if done and (self.experience is None or self.experience.exists()) else None
+
+    def start(self, metrics_bytes: int) -> None:
+        """Write the config, and drop the rows that were logged after the checkpoint."""
+        text = f"# refrl config, format version {FORMAT_VERSION}\n{OmegaConf.to_yaml(self.config)}"
+        with replacing(self._config) as file:
+            file.write(text.encode())
+        self.metrics.touch()
+        os.truncate(self.metrics, min(metrics_bytes, self.metrics.stat().st_size))
+
+    def append_metrics(self, row: dict[str, Any]) -> None:
+        try:
+            with self.metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise RefrlError(
+                f"Could not write {self.metrics}: {error}. Check the folder's free space and "
+                "permissions, and then continue the run from its last checkpoint."
+            ) from error
+
+    def sync_metrics(self) -> int:
+        """Force the rows so far to disk, and return their size in bytes."""
+        with self.metrics.open("ab") as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2)
+        with replacing(self._summary) as file:
+            file.write(f"{text}\n".encode())
+
+    def stored_summary(self) -> dict[str, Any]:
+        return read_summary(self.path)
+
+    def stored_steps(self) -> int:
+        """The `steps` that the run was last given."""
+        return int(OmegaConf.load(self._config).steps)
+
+    def _check_experience_file(self) -> None:
+        """`buffer.save` may replace a file only if this run named it before."""
+        if self.experience is None:
+            return
+        file, save = self.experience.resolve(), self.config.buffer.save
+        own = (*self._outputs, self._config)
+        folder = next(parent for parent in file.parents if parent.exists())
+        if file.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"buffer.save={save} cannot be written. Name a file that can be.")
+        before = self._config.exists() and OmegaConf.load(self._config).buffer.save == save
+        if file in map(Path.resolve, own) or (file.exists() and not before):
+            raise InputError(
+                f"buffer.save={save} would replace another file. Give another name, and in a "
+                "sweep one for each job, such as 'buffer.save=seed${seed}.pt'."
+            )
+
+    def _check_same_experiment(self) -> None:
+        if not self._config.exists():
+            for file in self._outputs:
+                if file.exists():
+                    raise InputError(
+                        f"{self.path} has a {file.name} but no config.yaml. Give another out."
+                    )
+            return
+        try:
+            stored = experiment(plain(OmegaConf.load(self._config)))
+        except (yaml.YAMLError, AttributeError, ValueError, OSError):
+            raise InputError(f"{self._config} is not a run's config. Give another out.") from None
+        asked = experiment(plain(self.config))
+        differences = [
+            f"  {key}: {stored.get(key, 'not set')} there, {asked.get(key, 'not set')} here"
+            for key in asked | stored
+            if stored.get(key) != asked.get(key)  # A key that is newer than the run must be null.
+        ]
+        if differences:
+            more = [f"  and {len(differences) - 8} more"] if len(differences) > 8 else []
+            heading = f"{self.path} holds a different experiment. Give another out, or match it:"
+            raise InputError("\n".join([heading, *differences[:8], *more]))
+        had_checkpoint = self.policy.exists() or self.stored_summary().get("checkpoint_step")
+        if had_checkpoint and not self.checkpoint.exists() and not self.finished_summary():
+            raise InputError(
+                f"{self.checkpoint} is missing, so the run cannot continue. Restore it, or give "
+                "another out."
+            )
+
+
+def as_begun(composed: DictConfig) -> DictConfig:
+    """The checked config, with the settings of an earlier release if the run in `out` has those."""
+    config = checked(composed)
+    if not (config.out and composed.get(EARLIER)):
+        return config
+    # A folder that cannot be read is refused when it is entered.
+    with suppress(yaml.YAMLError, AttributeError, ValueError, OSError):
+        stored = experiment(plain(OmegaConf.load(Path(config.out).expanduser() / "config.yaml")))
+        kept = plain(composed[EARLIER])
+        earlier = checked(OmegaConf.create(plain(OmegaConf.merge(plain(composed), kept))))
+        if experiment(plain(earlier)) == stored != experiment(plain(config)):
+            values = " ".join(f"{key}={json.dumps(value)}" for key, value in flatten(kept).items())
+            warn(
+                f"{config.out} keeps the settings that it began with: {values}. For today's, give "
+                "another out."
+            )
+            return earlier
+    return config
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "summary.json").read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        return {}  # The checkpoint decides.
+
+
+def run_name(config: DictConfig) -> str:
+    """Such as sac-per-Pendulum-v1. It is safe as a file's name."""
+    name = f"{config.agent.name}-{config.buffer.name}-{config.env.id.rpartition(':')[2]}"
+    return name.replace("/", "-")
+
+
+def _new_path(config: DictConfig) -> Path:
+    """Made at once, so that runs which start in the same second never share one."""
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{run_name(config)}-seed{config.seed}"
+    for suffix in itertools.chain([""], (f"_{n}" for n in itertools.count(2))):
+        path = Path("outputs", stem + suffix)
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"{path} cannot be made: {error}. Give out=FOLDER.") from None
+    return path

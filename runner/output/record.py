@@ -1,0 +1,188 @@
+"""All that a run leaves behind and shows: metrics, checkpoints, the summary and wandb."""
+
+import copy
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+
+from refrl.agents.base import Agent
+from refrl.envs.base import TensorEnv
+from refrl.errors import NonFiniteError
+from refrl.files import FileFormat
+from refrl.runner.console import ProgressDisplay, say
+from refrl.runner.output.folder import FORMAT_VERSION, RunFolder
+from refrl.runner.output.provenance import hardware, provenance
+from refrl.runner.output.wandb_log import WandbLog, resolve_mode
+from refrl.runner.policies.policy import POLICY, policy_contents, save_policy
+from refrl.runner.settings.config import plain
+
+CHECKPOINT = FileFormat("refrl checkpoint", 1)
+
+
+class RunRecord:
+    """It writes nothing until `recording` is entered."""
+
+    def __init__(self, config: DictConfig, folder: RunFolder, env: TensorEnv) -> None:
+        self.config = config
+        self.folder = folder
+        self.env = env
+        machine = hardware(env.device)
+        # What each `auto` came to, and on what.
+        self.choices: dict[str, Any] = {
+            "device": str(env.device),
+            "hardware": machine["gpu"] or machine["cpu"],
+            "threads": torch.get_num_threads(),
+            "backend": env.backend,
+        }
+        self.step = 0
+        self.updates = 0
+        self.eval_return: float | None = None
+        self.eval_step: int | None = None
+        self._checkpoint_step: int | None = None
+        self._wandb_mode = resolve_mode(config.wandb.mode)
+        # A run that was killed before its first checkpoint has its id in the summary alone.
+        self._wandb_id = folder.stored_summary().get("wandb_id") or secrets.token_hex(6)
+        self._best: dict[str, Any] | None = None  # The contents of best_policy.pt.
+        self._earlier_seconds = 0.0
+        self._metrics_bytes = 0
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """However the block ends, the summary says so and wandb is closed."""
+        self.folder.start(self._metrics_bytes)
+        self._write_best()  # An evaluation that came after the checkpoint no longer counts.
+        self._provenance = provenance(self.env.device)
+        self._wandb = WandbLog(self.config, self._wandb_mode, self.folder.path, self._wandb_id)
+        self._started = time.perf_counter()
+        self._last_timing = self.step, self.seconds
+        # A run that is killed outright can write nothing more, and is left as interrupted.
+        self.folder.write_summary(self._summary("interrupted"))
+        outcome = {"status": "interrupted"}
+        try:
+            with closing(ProgressDisplay(self.step, self.config.steps)) as self._display:
+                yield
+            if self.eval_step == self.step >= self.config.steps:
+                outcome = {"status": "finished"}
+        except Exception as error:
+            outcome = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
+            if isinstance(error, NonFiniteError) and self.folder.checkpoint.exists():
+                say(f"The last good checkpoint is {self.folder.checkpoint}")
+            raise
+        finally:
+            summary = self._summary(outcome["status"]) | outcome
+            try:
+                self.folder.write_summary(summary)  # First, as wandb may keep a dying job waiting.
+            finally:
+                self._wandb.finish({k: v for k, v in summary.items() if k not in self._provenance})
+            say(closing_text(summary, self.folder.path))
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + time.perf_counter() - self._started
+
+    def advance(self, step: int, updates: int) -> None:
+        self.step, self.updates = step, updates
+        self._display.advance(step)
+
+    def show_collection(self, text: str) -> None:
+        self._display.show_collection(text)
+
+    def timing(self) -> dict[str, float]:
+        """The clock, and the speed since the last call."""
+        (step, seconds), self._last_timing = self._last_timing, (self.step, self.seconds)
+        now = self._last_timing[1]
+        return {"time/seconds": now, "time/steps_per_second": (self.step - step) / (now - seconds)}
+
+    def video_path(self) -> Path | None:
+        if not self.config.eval.video:
+            return None
+        (self.folder.path / "videos").mkdir(exist_ok=True)
+        return self.folder.path / "videos" / f"{self.step}.mp4"
+
+    def log(self, metrics: dict[str, float], video: Path | None = None) -> None:
+        row = {"step": self.step, **dict(sorted(metrics.items())), "format_version": FORMAT_VERSION}
+        if "eval/return" in metrics:
+            self.eval_return, self.eval_step = metrics["eval/return"], self.step
+        self.folder.append_metrics(row)
+        self._wandb.log(row, video)
+        self._display.show(self.step, metrics)
+
+    def keep_if_best(self, eval_return: float, agent: Agent) -> None:
+        """Of policies with equal returns, the one that has trained longest is kept."""
+        if self._best is None or eval_return >= self._best["eval_return"]:
+            contents = policy_contents(agent, self.env, self.config, self.step)
+            weights = {k: v.to("cpu", copy=True) for k, v in contents["weights"].items()}
+            self._best = contents | {"weights": weights, "eval_return": eval_return}
+            self._write_best()
+
+    def save(self, state: dict[str, Any], agent: Agent) -> None:
+        about = {"config": plain(self.config), "choices": self.choices}
+        CHECKPOINT.save(self.folder.checkpoint, about | state)
+        self._checkpoint_step = self.step
+        save_policy(self.folder.policy, agent, self.env, self.config, self.step)
+        self.folder.write_summary(self._summary("interrupted"))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "updates": self.updates,
+            "eval_return": self.eval_return,
+            "eval_step": self.eval_step,
+            "seconds": self.seconds,
+            "best": self._best,
+            "wandb_id": self._wandb_id,
+            "metrics_bytes": self.folder.sync_metrics(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.updates = state["step"], state["updates"]
+        self.eval_return, self.eval_step = state["eval_return"], state["eval_step"]
+        self._checkpoint_step = self.step
+        self._earlier_seconds = state["seconds"]
+        self._best = copy.deepcopy(state["best"])  # Or it would keep the whole file mapped.
+        self._wandb_id = state["wandb_id"]
+        self._metrics_bytes = state["metrics_bytes"]
+
+    def _write_best(self) -> None:
+        if self._best is None:
+            self.folder.best_policy.unlink(missing_ok=True)
+        else:
+            POLICY.save(self.folder.best_policy, self._best)
+
+    def _summary(self, status: str) -> dict[str, Any]:
+        return {
+            "status": status,
+            "step": self.step,
+            "updates": self.updates,
+            "eval_return": self.eval_return,
+            "eval_step": self.eval_step,
+            "best_eval_return": self._best and self._best["eval_return"],
+            "best_eval_step": self._best and self._best["step"],
+            "checkpoint_step": self._checkpoint_step,
+            "seconds": (seconds := self.seconds),
+            "steps_per_second": self.step / seconds,
+            "choices": self.choices,
+            "wandb_id": self._wandb_id,
+            **self._provenance,
+        }
+
+
+def closing_text(summary: dict[str, Any], folder: Path) -> str:
+    score = summary["eval_return"]
+    return (
+        f"{summary['status'].capitalize()} at step {summary['step']:,}, after "
+        f"{summary['updates']:,} updates and {summary['seconds']:,.0f} s "
+        f"({summary['steps_per_second']:,.0f} steps/s).\n"
+        + (
+            ""
+            if score is None
+            else f"Evaluation return: {score:,.1f}, at step {summary['eval_step']:,}\n"
+        )
+        + f"Run folder: {folder}"
+    )

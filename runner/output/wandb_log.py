@@ -1,0 +1,146 @@
+"""Mirrors a run to Weights & Biases."""
+
+import hashlib
+import json
+import os
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from refrl.errors import InputError
+from refrl.runner.console import say, warn
+from refrl.runner.output.folder import run_name
+from refrl.runner.settings.collector import ALGORITHMIC
+from refrl.runner.settings.config import experiment, plain
+
+TIMEOUT_SECONDS = 60
+
+
+def resolve_mode(setting: str) -> str:
+    """`auto` follows WANDB_MODE, and otherwise is online only when logged in. It asks no server."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # wandb would send these even offline.
+    if setting == "auto":
+        setting = os.environ.get("WANDB_MODE", "").replace("dryrun", "offline")
+        if setting not in ("online", "offline", "disabled"):
+            return "online" if _logged_in() else "offline"
+    if setting == "online" and not _logged_in():
+        raise InputError("wandb.mode=online needs an account. Run `wandb login`, or use offline.")
+    return setting
+
+
+def group_name(config: DictConfig) -> str:
+    """Shared by exactly those runs that differ only in their seed."""
+    values = experiment(plain(config)) | {"seed": None, "steps": config.steps}
+    values |= {f"collector.{key}": config.collector[key] for key in ALGORITHMIC}
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+    return f"{run_name(config)}-{digest[:6]}"
+
+
+class WandbLog:
+    """Trouble with wandb gives a warning and never stops the run, which has metrics.jsonl.
+
+    One thread makes all the calls, in order, so training never waits for a server.
+    """
+
+    def __init__(self, config: DictConfig, mode: str, folder: Path, run_id: str) -> None:
+        self.folder = folder
+        self._run: Any = None
+        self._thread = ThreadPoolExecutor(1, "wandb")
+        started = self._thread.submit(self._start_in_any_mode, config, mode, run_id)
+        if mode != "online":
+            started.result()
+
+    def log(self, row: dict[str, Any], video: Path | None = None) -> None:
+        self._thread.submit(self._log, row, video)
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._thread.submit(self._finish, summary)
+        self._thread.shutdown()
+
+    def _start_in_any_mode(self, config: DictConfig, mode: str, run_id: str) -> None:
+        for self.mode in {"disabled": [], "offline": ["offline"]}.get(mode, ["online", "offline"]):
+            try:
+                self._run = self._start(config, run_id)
+                break
+            except Exception as error:
+                warn(f"wandb could not start {self.mode}: {error}")
+
+    def _log(self, row: dict[str, Any], video: Path | None) -> None:
+        if self._run is not None:
+            import wandb
+
+            try:
+                self._run.log(
+                    row | ({"eval/video": wandb.Video(str(video), format="mp4")} if video else {})
+                )
+            except Exception as error:
+                warn(f"wandb could not log: {error}")
+
+    def _finish(self, summary: dict[str, Any]) -> None:
+        if self._run is None:
+            return
+        run, self._run = self._run, None
+        try:
+            run.summary.update(summary)
+            run.finish(exit_code=int(summary["status"] != "finished"))
+        except Exception as error:
+            warn(f"wandb could not finish: {error}")
+        if self.mode == "offline":
+            runs = f"{shlex.quote(str(self.folder / 'wandb'))}/offline-run-*"
+            say(f"wandb ran offline. To upload: wandb login && wandb sync {runs}")
+        else:
+            say(f"wandb: {run.url}")
+
+    def _start(self, config: DictConfig, run_id: str) -> Any:
+        offline = self.mode == "offline"
+        import wandb
+
+        # Offline means no network, and wandb's look at the machine may ask a metadata server.
+        quiet: dict[str, Any] = {"x_disable_stats": True, "x_disable_machine_info": True}
+        settings = wandb.Settings(
+            silent=True,
+            console="off",
+            init_timeout=TIMEOUT_SECONDS,
+            finish_timeout=TIMEOUT_SECONDS,
+            **(quiet if offline else {}),
+        )
+        run = wandb.init(
+            mode="offline" if offline else "online",
+            id=run_id,
+            resume=None if offline else "allow",
+            reinit="create_new",
+            dir=self.folder,
+            config=plain(config),
+            project=config.wandb.project,
+            entity=config.wandb.entity,
+            group=config.wandb.group or group_name(config),
+            name=config.wandb.name or f"{run_name(config)}-seed{config.seed}",
+            tags=list(config.wandb.tags),
+            settings=settings,
+        )
+        # Unlike wandb's own step, this axis may go back, as it does when a run is continued.
+        run.define_metric("step")
+        run.define_metric("*", step_metric="step")
+        run.define_metric("format_version", hidden=True)
+        return run
+
+
+def _logged_in() -> bool:
+    """From the environment and the saved credentials alone. `wandb.login` would go online."""
+    import wandb
+    from wandb.sdk.lib import wbauth
+
+    settings = wandb.Settings()
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    try:
+        credentials = wbauth.authenticate_session(
+            host=settings.base_url, source="refrl", prompt=False, verify=False, update_session=False
+        )
+    except wandb.Error as error:
+        warn(f"wandb's credentials cannot be used: {error}")
+        return False
+    return credentials is not None

@@ -1,0 +1,1 @@
+"""Making one part of a run from its keys."""

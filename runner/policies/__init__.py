@@ -1,0 +1,1 @@
+"""Saved policies: loading, scoring and exporting them."""

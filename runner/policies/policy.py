@@ -1,0 +1,201 @@
+"""`policy.pt`: all that acting needs, and the policy that it loads as."""
+
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from omegaconf import DictConfig
+
+from refrl.agents.base import Agent, Mode
+from refrl.envs.actions import ActionCodec
+from refrl.envs.base import TensorEnv
+from refrl.envs.history import push_history, start_history
+from refrl.envs.multitask import shared_spaces, tagged
+from refrl.envs.observations import ObservationCodec, padded_space
+from refrl.envs.spaces import build_space, describe_space
+from refrl.errors import InputError
+from refrl.files import FileFormat
+from refrl.nested import Nest, leaves, map_leaves, where_rows
+from refrl.randomness import RandomStream
+from refrl.runner.parts.build import build_agent, describe_tasks
+from refrl.runner.policies.batches import split_batch, stack_batch
+from refrl.runner.settings.config import plain
+
+POLICY = FileFormat("refrl policy", 1)
+
+
+def save_policy(path: Path, agent: Agent, env: TensorEnv, config: DictConfig, step: int) -> None:
+    POLICY.save(path, policy_contents(agent, env, config, step))
+
+
+def policy_contents(agent: Agent, env: TensorEnv, config: DictConfig, step: int) -> dict[str, Any]:
+    raw_spaces = [
+        {
+            "observation": describe_space(simulator.raw_observation_space),
+            "action": describe_space(simulator.raw_action_space),
+        }
+        for simulator in env.simulators()
+    ]
+    return {
+        "step": step,
+        "config": plain(config),
+        "tasks": describe_tasks(env, config.env.action_repeat),
+        "spaces": raw_spaces,
+        "weights": agent.policy_state_dict(),
+    }
+
+
+def load_policy(
+    run: str | Path,
+    *,
+    best: bool = False,
+    task: str | None = None,
+    deterministic: bool = True,
+    seed: int = 0,
+) -> "Policy":
+    """The last or the `best` policy of a run's folder, or that of a policy file.
+
+    `task` picks one of a multi-task run's, and `seed` serves a policy that samples or plans. This
+    imports the module of the agent that the file names, and no env.
+    """
+    saved = SavedPolicy(run, best)
+    mode: Mode = "greedy" if deterministic else "sample"
+    return Policy(saved, saved.task_index(task), mode, RandomStream(seed))
+
+
+class SavedPolicy:
+    """An opened policy file: its agent on the CPU, and each task's spaces."""
+
+    def __init__(self, run: str | Path, best: bool = False) -> None:
+        self.path = _policy_file(Path(run).expanduser(), best)
+        self.contents = contents = POLICY.load(self.path)
+        self.config: dict[str, Any] = contents["config"]
+        self.history: int = self.config["env"]["history"]
+        self.clip_actions: bool = self.config["env"].get("clip_actions", True)
+        self.observation_spaces = [build_space(pair["observation"]) for pair in contents["spaces"]]
+        self.action_spaces = [build_space(pair["action"]) for pair in contents["spaces"]]
+
+        observations = [ObservationCodec(space).space for space in self.observation_spaces]
+        actions = [ActionCodec(space).space for space in self.action_spaces]
+        self.multitask = len(observations) > 1
+        # `frame_space` is one observation as the agent sees it, before any history.
+        self.frame_space, chosen = (
+            shared_spaces(observations, actions)
+            if self.multitask
+            else (observations[0], actions[0])
+        )
+        self.seen_space = self.frame_space
+        if self.history > 1:
+            self.seen_space = padded_space(self.frame_space, (self.history,))
+        self.agent = self._restore_agent(chosen)
+
+    def task_index(self, task: str | None) -> int:
+        names = self.config["env"]["tasks"]
+        if not names and task in (None, self.config["env"]["id"]):
+            return 0
+        if task not in names:
+            options = f"one of {names}" if names else "left out"
+            raise InputError(f"The task must be {options} for {self.path}, not {task}.")
+        return names.index(task)
+
+    def _restore_agent(self, action_space: spaces.Space[Any]) -> Agent:
+        settings, weights = self.config["agent"], self.contents["weights"]
+        if self.config["offline"]:  # As in training, where no time limit had to give one.
+            settings = settings | {"warmup_steps": 0}
+        with torch.random.fork_rng(devices=[]):
+            agent = build_agent(settings, self.seen_space, action_space, 0, self.contents["tasks"])
+        needed = {name: value.shape for name, value in agent.policy_state_dict().items()}
+        if needed != {name: value.shape for name, value in weights.items()}:
+            raise InputError(
+                f"The weights in {self.path} do not fit {type(agent).__name__}, whose networks "
+                "have changed. Load it with the code that trained it."
+            )
+        agent.load_state_dict(weights, strict=False)
+        return agent
+
+
+def _policy_file(run: Path, best: bool) -> Path:
+    name = "best_policy.pt" if best else "policy.pt"
+    if not run.is_dir():
+        if not run.exists():
+            raise InputError(f"There is no file or folder {run}. Give a run's folder.")
+        if best and run.name != name:
+            raise InputError(f"{run} is one policy. To take a run's best, give the run's folder.")
+        return run
+    if (run / name).exists():
+        return run / name
+    if (run / "config.yaml").exists():
+        when = "an evaluation sets a record" if best else "the run saves a checkpoint"
+        raise InputError(f"{run} has no {name}, which is written when {when}.")
+    inner = sorted(file.parent for file in run.glob("*/policy.pt"))
+    fix = f"Give one run's folder, such as {inner[0]}" if inner else "Give a run's folder."
+    raise InputError(f"{run} is not a run: it has no {name}. {fix}")
+
+
+class Policy:
+    """Takes what an env or a vector env observes, and gives what its `step` takes."""
+
+    def __init__(self, saved: SavedPolicy, task: int, mode: Mode, random: RandomStream) -> None:
+        self.agent = saved.agent
+        self.observation_space = saved.observation_spaces[task]
+        self.action_space = saved.action_spaces[task]
+        self._observations = ObservationCodec(self.observation_space)
+        self._actions = ActionCodec(self.action_space, saved.clip_actions)
+        self._saved, self._task, self._mode, self._random = saved, task, mode, random
+        self._remembers = saved.history > 1 or bool(leaves(self.agent.initial_state(1)))
+        self.reset()
+
+    def reset(self, ended: Any = None) -> None:
+        """Forget the observations and plan of every env, or of those where `ended` is true."""
+        if ended is None:
+            self._envs = 0
+            self._stack: Nest = None
+            self._state: Nest = None
+            return
+        mask = np.atleast_1d(ended)
+        if mask.dtype != bool or mask.ndim != 1 or self._envs not in (0, len(mask)):
+            raise InputError(
+                "reset takes one bool for each env of the batch, such as terminated | truncated, "
+                f"not {mask.dtype} of shape {mask.shape}."
+            )
+        if self._envs:
+            rows = torch.tensor(mask.tolist())
+            self._state = where_rows(rows, self.agent.initial_state(self._envs), self._state)
+            if self._stack is not None:
+                blank = map_leaves(torch.zeros_like, self._stack)
+                self._stack = where_rows(rows, blank, self._stack)
+
+    def __call__(self, observation: Any) -> Any:
+        """One action for one observation, or a batch of them for a batch."""
+        batch = split_batch(self.observation_space, observation)
+        if batch is None:
+            return self._act([observation])[0]
+        return stack_batch(self.action_space, self._act(batch))
+
+    def _act(self, observations: list[Any]) -> list[Any]:
+        envs, saved = len(observations), self._saved
+        if self._envs not in (0, envs):
+            raise InputError(
+                f"This policy remembers the episodes of {self._envs} env(s), and was given {envs}. "
+                "Call reset() before changing their number."
+            )
+        encoded = map(self._observations.encode, observations)
+        obs = map_leaves(lambda *rows: torch.from_numpy(np.stack(rows)), *encoded)
+        if not all(leaf.isfinite().all() for leaf in leaves(obs)):
+            raise InputError("The observation holds a NaN or an infinity. Give finite values.")
+        if saved.multitask:
+            obs = tagged(obs, self._task, saved.frame_space)
+        if saved.history > 1:
+            obs = self._stack = (
+                push_history(self._stack, obs) if self._envs else start_history(obs, saved.history)
+            )
+        state = self._state if self._envs else self.agent.initial_state(envs)
+        action, self._state, _ = self.agent.act(obs, state, self._mode, self._random)
+        self._envs = envs if self._remembers else 0
+        if saved.multitask:
+            action = action[:, : spaces.flatdim(self._actions.space)]
+        action = map_leaves(lambda leaf: leaf.numpy(), action)
+        return [self._actions.decode(map_leaves(itemgetter(i), action)) for i in range(envs)]

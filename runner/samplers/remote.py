@@ -1,0 +1,123 @@
+"""What both of the learner's ways to collect from samplers share: metrics and checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from refrl.agents.base import Agent
+from refrl.envs.base import Step
+from refrl.nested import Nest, map_leaves
+from refrl.runner.collect.collector import Collector
+from refrl.runner.collect.episodes import Episode, EpisodeTracker, TrainingMeans
+from refrl.runner.console import warn
+from refrl.runner.samplers.sampler import pack, unpack
+from refrl.runner.samplers.team import Team
+from refrl.runner.settings.collector import whole_episodes
+
+
+@dataclass
+class Received:
+    """Since the last log."""
+
+    transitions: int = 0
+    trajectories: int = 0
+    policy_lag_max: int = 0
+
+
+class RemoteCollector(Collector):
+    """Its state covers only what has reached the buffer. A continued run does the rest again."""
+
+    def __init__(self, team: Team, agent: Agent, buffer: Any) -> None:
+        self.team = team
+        self.config = config = team.config
+        self.agent = agent
+        self.buffer = buffer
+        self.action_repeat: int = config.env.action_repeat
+        self.stride: int = config.env.num_envs * self.action_repeat
+        self.tracker = EpisodeTracker(config.env.num_envs, self.action_repeat, config.log.info_keys)
+        self.means = TrainingMeans()
+        self.received = Received()
+        self.step = 0
+        self.show: Callable[[str], None] = lambda text: None
+        # Of each sampler's groups.
+        self.snapshots = team.ask_all("restart", [(0, 0)] * len(team.workers))
+
+    def watch(self, check: Callable[[], None], show: Callable[[str], None]) -> None:
+        self.team.check, self.show = check, show
+        self.team.seconds_waited = 0
+
+    def metrics(self) -> dict[str, float]:
+        received, self.received = self.received, Received()
+        waited, self.team.seconds_waited = self.team.seconds_waited, 0
+        return {
+            **self.means.take(),
+            **{f"collector/{name}": count for name, count in asdict(received).items()},
+            "collector/updates_per_sample": self.agent.updates * self.action_repeat / self.step,
+            "time/fetch_seconds": waited,
+            "time/sampler_deaths": self.team.deaths,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """`LocalCollector` reads it too, and finds an "env" if one group has all of them."""
+        groups = [unpack(snapshot) for snapshots in self.snapshots for snapshot in snapshots]
+        first = groups[0] if len(groups) == 1 else {"random": groups[0]["random"]}
+        return first | {
+            "groups": groups,
+            "layout": self._layout(),
+            "tracker": self.tracker.state_dict(),
+            **self.means.state_dict(),
+            "received": asdict(self.received),
+            "step": self.step,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load the buffer first, as episodes that cannot go on are marked in it."""
+        self.means.load_state_dict(state)
+        self.received = Received(**state.get("received", {}))
+        self.step = state["step"]
+        local_layout = {"sizes": [self.config.env.num_envs], "whole_episodes": False}
+        if state.get("layout", local_layout) != self._layout():
+            return self._restart("The envs are shared out differently than in the checkpoint")
+        local_group = {key: state.get(key) for key in ("env", "obs", "agent_state", "random")}
+        saved = (pack(group) for group in state.get("groups", [local_group]))
+        self.snapshots = [[next(saved) for _ in groups] for groups in self.team.groups]
+        if not all(self.team.ask_all("restore", [(snapshots,) for snapshots in self.snapshots])):
+            return self._restart("The env has no state_dict and load_state_dict that restore it")
+        self.tracker.load_state_dict(state["tracker"])
+
+    def _restart(self, reason: str) -> None:
+        warn(f"{reason}, so unfinished episodes are marked as truncated and new ones start.")
+        self.buffer.end_episodes()
+        self.snapshots = self.team.ask_all("restart", [(self.step, 0)] * len(self.team.workers))
+
+    def _layout(self) -> dict[str, Any]:
+        sizes = [len(group) for groups in self.team.groups for group in groups]
+        return {"sizes": sizes, "whole_episodes": whole_episodes(self.config)}
+
+    def _share_weights(self) -> Any:
+        """All that acting needs, normalisation included, as it is now."""
+        weights = self.agent.policy_state_dict()
+        return self.team.actors.share(map_leaves(lambda x: x.numpy(force=True), weights))
+
+    def _count_episode(self, env: int, episode: Episode) -> None:
+        self.received.trajectories += 1
+        self.means.add_episode(episode, self.team.task_names.get(env))
+
+
+def track(
+    tracker: EpisodeTracker, fields: dict[str, Nest], info: Nest, start: int, stride: int
+) -> None:
+    """Record [time, env, ...] steps that were taken from the run's step `start` on."""
+    names = ("obs", "next_obs", "reward", "terminated", "truncated")
+    block = {name: fields[name] for name in names} | {"info": info}
+    for time in range(len(fields["reward"])):
+        row = map_leaves(lambda x, time=time: x[time], block)
+        tracker.record(row["obs"], Step(**row), start + (time + 1) * stride)
+
+
+def joined(parts: list[Nest], axis: int) -> Nest:
+    """Nests of arrays as one of tensors. It copies, as Ray's arrays are read-only."""
+    return map_leaves(lambda *arrays: torch.from_numpy(np.concatenate(arrays, axis)), *parts)

@@ -1,0 +1,1 @@
+"""Composing and checking the config. Nothing here imports torch."""

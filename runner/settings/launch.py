@@ -1,0 +1,64 @@
+"""How this run was launched: the command, and the files that Hydra chose."""
+
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+
+from refrl.errors import InputError
+from refrl.runner.settings.yaml_files import SUFFIXES as SUFFIXES
+from refrl.runner.settings.yaml_files import FileConfigSource as FileConfigSource
+from refrl.runner.settings.yaml_files import find_yaml
+
+CONFIG_FOLDER = Path(__file__).resolve().parents[2] / "configs"
+
+
+def in_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def chosen(group: str) -> str | None:
+    """The option that Hydra took from a group. None outside Hydra, or if it took none."""
+    return HydraConfig.get().runtime.choices.get(group) if HydraConfig.initialized() else None
+
+
+def tuned_file() -> Path | None:
+    """The file of tuned settings that Hydra found for this agent and env, if it found one."""
+    choice = chosen("tuned")
+    if choice in (None, "none"):
+        return None
+    for source in HydraConfig.get().runtime.config_sources:
+        if file := find_yaml(source.path, f"tuned/{choice}"):
+            return file
+    if choice != f"{chosen('agent')}/{chosen('env')}":
+        raise InputError(f"There is no tuned/{choice}.yaml. Write tuned=AGENT/ENV, or tuned=none.")
+    return None
+
+
+def continue_command(folder: Path) -> str:
+    """The command line that was typed, with the `out` that makes it continue."""
+    out = str(folder)
+    quoted = (
+        out if re.fullmatch(r"[\w./-]+", out, re.ASCII) else json.dumps(out, ensure_ascii=False)
+    )
+    arguments = [argument for argument in sys.argv[1:] if not argument.startswith("out=")]
+    # Hydra wants its overrides side by side.
+    place = next((i for i, a in enumerate(arguments) if "=" in a and a[0] != "-"), len(arguments))
+    return shlex.join([*_program(), *arguments[:place], f"out={quoted}", *arguments[place:]])
+
+
+def run_command_line(overrides: list[str]) -> str:
+    """The command for a run with these overrides, and the config files of this one."""
+    typed = vars(get_args_parser().parse_args())
+    names = ("config_path", "config_dir", "config_name")
+    flags = [f"--{name.replace('_', '-')}={typed[name]}" for name in names if typed[name]]
+    return shlex.join([*_program(), *flags, *overrides])
+
+
+def _program() -> list[str]:
+    return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else [Path(sys.argv[0]).name]

@@ -1,0 +1,1 @@
+"""Compiling, CUDA graphs and precision. Nothing here sees the config."""

@@ -1,0 +1,67 @@
+"""Turns a trace into C++ with Inductor, choosing what suits small tensors on a CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._inductor.fx_passes import reinplace
+
+from refrl.runner.speed.products import product_options
+
+aten = torch.ops.aten
+CPU = torch.device("cpu")
+OPTIONS: dict[str, Any] = {
+    "size_asserts": False,  # `Traced` has checked the shapes.
+    "alignment_asserts": False,
+    "cpp.use_decompose_tanh": True,  # By one exponential, which is as exact to 2e-7.
+    "cpp.min_chunk_size": 8192,  # Below this, a second thread costs more than it gives.
+}
+# A product with a side of 1 is a loop that fuses with its neighbours, and needs no call of BLAS.
+LARGEST_FUSED_PRODUCT = 1 << 18
+
+
+def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], Any]:
+    """Code that takes the graph's inputs as one list, and updates its state in place."""
+    # Or a change to a few priorities would copy all of them, twice.
+    in_place = reinplace.InplaceableOp(aten.scatter_reduce_.two, 0)
+    reinplace.inplaceable_ops.setdefault(aten.scatter_reduce.two, in_place)
+    found: list[tuple[tuple[int, int], Any]] = []
+
+    def inner(module: fx.GraphModule, *arguments: Any, **options: Any) -> Any:
+        found.append((_arity(module), code := compile_fx_inner(module, *arguments, **options)))
+        return code
+
+    with torch.no_grad():
+        wrapped: Any = compile_fx(graph, inputs, inner, OPTIONS | product_options(CPU))
+    # The wrapper has work to do only if it changed the graph's inputs or outputs.
+    if [arity for arity, _ in found] == [_arity(graph)]:
+        return found[0][1].current_callable
+    return lambda tensors: wrapped(*tensors)
+
+
+def _arity(module: fx.GraphModule) -> tuple[int, int]:
+    graph = module.graph
+    outputs: Any = graph.output_node().args[0]
+    return len(graph.find_nodes(op="placeholder")), len(outputs)
+
+
+def _product(a: Tensor, b: Tensor) -> Any:
+    work = a.numel() * b.shape[-1]
+    thin = 1 in (*a.shape[-2:], b.shape[-1])
+    if not thin or work > LARGEST_FUSED_PRODUCT or a.dtype != torch.float32:
+        return NotImplemented
+    return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
+
+
+def _product_and_sum(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Any:
+    product = NotImplemented if scales else _product(a, b)
+    return product if product is NotImplemented else product + bias
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten.mm.default: _product,
+    aten.bmm.default: _product,
+    aten.addmm.default: _product_and_sum,
+}

@@ -1,0 +1,139 @@
+"""Builds a run's parts, and joins them into a loop."""
+
+import math
+import re
+from contextlib import ExitStack, closing
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+
+from refrl.randomness import derive_seed, seed_globals
+from refrl.runner.collect.collector import Collector, LocalCollector
+from refrl.runner.collect.evaluation import Evaluator
+from refrl.runner.console import say, warn
+from refrl.runner.loop import Loop
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.output.record import CHECKPOINT, RunRecord
+from refrl.runner.parts.build import (
+    build_agent,
+    build_env,
+    build_eval_env,
+    describe_tasks,
+    example_transition,
+)
+from refrl.runner.parts.storage import build_buffer, load_files, rows_to_load
+from refrl.runner.samplers.start import build_specimen, start_collector
+from refrl.runner.settings.collector import whole_episodes
+from refrl.runner.settings.config import plain, task_label
+from refrl.runner.settings.launch import tuned_file
+from refrl.runner.speed import fast_path
+from refrl.runner.speed.device import configure_torch
+from refrl.runner.speed.precision import set_precision
+from refrl.runner.start.init_from import start_from
+from refrl.runner.start.profiling import Profile
+from refrl.runner.start.resume import resume
+
+
+def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
+    """A loop that is ready to run. `resources` closes its envs and stops its samplers."""
+    remote = config.collector.name == "ray"
+    device = configure_torch(config.device, config.threads)
+    saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
+    chosen = saved["choices"] if saved else {}
+
+    seed_globals(derive_seed(config.seed, "globals"))
+    build = build_specimen if remote else build_env
+    env = resources.enter_context(closing(build(config, device, chosen.get("backend"))))
+    settings = plain(config.agent)
+    if config.offline:  # Each step is then one update.
+        settings |= {"warmup_steps": 0, "updates_per_step": 1}
+        if "update_after_episodes" in settings:
+            settings |= {"learning_starts": None, "update_after_episodes": False}
+    tasks = describe_tasks(env, config.env.action_repeat)
+    agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
+    if config.init_from and not saved:
+        start_from(config, agent)
+    set_precision(agent.to(device), config.precision, device)
+    eval_env = build_eval_env(config, device, env.backend, env.num_envs)
+    resources.callback(eval_env.close)
+    example = example_transition(eval_env, agent)
+    if config.eval.video:
+        eval_env.render()  # A renderer that cannot work should say so before training.
+    record = RunRecord(config, folder, env)
+
+    say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
+    stepped_on = "the samplers" if remote else f"the {env.backend} back end"
+    say(f"Env: {task_label(config)} × {config.env.num_envs}, on {stepped_on}")
+    if config.paper:
+        say(f"Settings: paper={config.paper}, whose file lists the departures from the paper")
+    if tuned := tuned_file():
+        say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
+    for wrapper in config.env.wrappers:
+        if re.search("Reward|Normalize", str(wrapper)):
+            warn(
+                f"env.wrappers apply in evaluation too, so {wrapper} changes the returns that are "
+                "reported. To normalise, use PPO's agent.normalize_obs and agent.normalize_reward."
+            )
+    # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
+    stored = saved.get("buffer") if saved else None
+    record.choices["loaded_rows"] = loaded = (
+        chosen["loaded_rows"] if stored else rows_to_load(config)
+    )
+    saved_capacity = stored["arguments"]["capacity"] if stored else 0
+    buffer = build_buffer(config, agent, example, loaded, saved_capacity)
+    if not stored and config.buffer.get("load"):
+        load_files(config, buffer, env)
+
+    counting: dict[str, Any] = {
+        "seed": config.seed,
+        "action_repeat": config.env.action_repeat,
+        "info_keys": list(config.log.info_keys),
+    }
+    collector = Collector()
+    if remote:
+        collector = start_collector(config, env, agent, buffer, chosen.get("backend"), resources)
+        record.choices["backend"] = collector.team.backend
+    elif not config.offline:
+        collector = LocalCollector(env, agent, buffer, **counting)
+    evaluator = Evaluator(
+        eval_env,
+        config.eval.episodes,
+        config.eval.deterministic,
+        max_steps=config.eval.max_steps,
+        **counting,
+    )
+    loop = Loop(config, agent, buffer, collector, evaluator, record)
+    if saved:
+        resume(loop, saved)
+    longest = (env.max_episode_steps or math.inf) * config.env.num_envs
+    if settings.get("update_after_episodes") and longest > config.steps:
+        warn("With agent.update_after_episodes, nothing is learned unless an episode ends in time.")
+    ended = agent.progress.schedule_steps
+    if config.steps > ended and config.agent.get("anneal_lr"):
+        warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
+    _accelerate(loop, device, saved)
+    if config.profile:
+        resources.callback(Profile(loop).show)
+    return loop
+
+
+def _accelerate(loop: Loop, device: torch.device, saved: dict[str, Any] | None) -> None:
+    config = loop.config
+    updates = loop.agent.planned_updates(config.steps, loop.buffer)
+    if not updates and not whole_episodes(config):
+        warn(f"steps={config.steps} ends before the agent's first update, so it learns nothing.")
+    compile, reason = fast_path.decide_compile(config.compile, device, updates)
+    # Compiled code rounds differently, so a run that is merely continued keeps its choice.
+    chosen = saved["choices"] if saved and saved["config"]["steps"] == config.steps else {}
+    same_run = chosen.get("device") == str(device)
+    if same_run and config.compile == "auto" and not fast_path.missing_compiler(device):
+        compile, reason = chosen["compile"], "as before"
+    say(f"Updates: {'compiled' if compile else 'eager'} ({reason})")
+    loop.record.choices |= {
+        "compile": compile,
+        "buffer_device": str(loop.buffer.device),
+        "schedule_steps": loop.agent.progress.schedule_steps,
+    }
+    parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), *loop.record.env.simulators()]
+    fast_path.accelerate(parts, compile, config.cuda_graphs)

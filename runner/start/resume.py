@@ -1,0 +1,49 @@
+"""Brings a loop to its checkpoint, and tells how it will differ from an unbroken run."""
+
+from typing import Any
+
+from refrl.errors import InputError
+from refrl.runner.console import say, warn
+from refrl.runner.loop import Loop
+from refrl.runner.settings.collector import algorithm_changes
+
+
+def resume(loop: Loop, saved: dict[str, Any]) -> None:
+    if loop.steps <= saved["step"] and loop.steps < saved["config"]["steps"]:
+        raise InputError(
+            f"The run has already reached step {saved['step']:,}, so it cannot end at "
+            f"steps={loop.steps}. Give more steps, or another out."
+        )
+    loop.load_state_dict(saved)
+    if loop.finished and "buffer" not in saved and loop.config.buffer.get("save"):
+        raise InputError(
+            "buffer.save has nothing to write: the run is finished, and checkpoint.buffer=false "
+            "left its buffer out. Leave buffer.save out."
+        )
+    say(f"Continuing from step {loop.step:,}")
+    for key in ("threads", "device", "hardware"):
+        now = loop.record.choices[key]
+        if (before := saved["choices"].get(key, now)) != now:
+            warn(
+                f"The run goes on with {key}={now}, after {before}. That rounds differently, so it "
+                "will not equal an unbroken run bit for bit."
+            )
+    lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
+    if "buffer" not in saved:
+        lost.append(loop.step)
+        refill = 0 if loop.config.offline else min(loop.step, loop.agent.refill_steps)
+        loop.refilled_at = loop.step + refill
+        warn(
+            "The checkpoint has no buffer (checkpoint.buffer=false), so this run will differ from "
+            "an unbroken one."
+            + (f" It refills until step {loop.refilled_at:,} before learning." if refill else "")
+        )
+    changed = list(saved["choices"].get("collector_changed_at", []))
+    if changes := algorithm_changes(saved["config"]["collector"], loop.config):
+        changed.append(loop.step)
+        warn(
+            f"This changes {' and '.join(changes)}, and so what the agent learns from. "
+            "summary.json records the step under collector_changed_at."
+        )
+    if changed:
+        loop.record.choices["collector_changed_at"] = changed
