@@ -7,7 +7,8 @@ from omegaconf import DictConfig
 from refrl.runner.cli import exit_interrupted, run_command
 from refrl.runner.console import forget_warnings, say
 from refrl.runner.interrupts import Interrupts
-from refrl.runner.output.folder import RunFolder, as_begun
+from refrl.runner.output._earlier import as_begun
+from refrl.runner.output.folder import RunFolder
 from refrl.runner.settings.config import task_label
 
 

@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TimeLimit
 
+from refrl.envs._layers import layers
 from refrl.envs.headless import prepare_headless
 from refrl.envs.loading import construct, import_module, load_callable, parameters
 from refrl.envs.names import DMC_TASKS, check_id
@@ -124,14 +125,6 @@ def _check_is_env(env: Any, source: str) -> None:
             f"{source} gives a {type(env).__name__}, which is not a gymnasium.Env. "
             "Subclass gymnasium.Env: the older gym package is not supported."
         )
-
-
-def layers(env: gym.Env[Any, Any]) -> Iterator[Any]:
-    """The wrappers from the outermost inwards, and last the env itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int | None:

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from refrl.envs.build import layers
+from refrl.envs._layers import layers
 from refrl.envs.packing import pack, unpack
 
 # The attributes that change after construction, for each of gymnasium's classes.

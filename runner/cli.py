@@ -1,42 +1,44 @@
-"""Starts Hydra, and turns the mistakes it reports into short messages."""
+"""The command line."""
 
 import functools
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from math import prod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import hydra
-from hydra._internal.hydra import Hydra
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
-from refrl.envs.names import DMC_TASKS, check_id, known_ids
-from refrl.errors import InputError, RefrlError, did_you_mean
+from refrl.errors import RefrlError
 from refrl.runner.console import say
-from refrl.runner.settings.config import unknown_key
+from refrl.runner.settings import _hydra
+from refrl.runner.settings.compose import (
+    EXTRAS,
+    HYDRA_ERRORS,
+    compose,
+    config_loader,
+    explain,
+    explained,
+    prepare_hydra,
+    without_hydra,
+)
 from refrl.runner.settings.launch import CONFIG_FOLDER, continue_command, in_sweep
-from refrl.runner.settings.yaml_files import FileConfigSource
 
-HYDRA_ERRORS = (HydraException, OmegaConfBaseException, ValueError)
-# The extra that brings each of Hydra's plugins.
-EXTRAS = {
-    "hydra/launcher/joblib": "sweeps",
-    "hydra/launcher/submitit_local": "sweeps",
-    "hydra/launcher/submitit_slurm": "sweeps",
-    "hydra/sweeper/optuna": "sweeps",
-    "hydra/launcher/ray": "ray",
-}
+# With the names that were released in this module.
+__all__ = [
+    "EXTRAS",
+    "HYDRA_ERRORS",
+    "compose",
+    "config_loader",
+    "exit_interrupted",
+    "explain",
+    "explained",
+    "prepare_hydra",
+    "run_command",
+    "without_hydra",
+]
 
 
 def run_command(task: Callable[[DictConfig], Any]) -> None:
@@ -51,14 +53,12 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
         started = True
         return task(config)
 
-    def sweep(self: Hydra, config_name: str, task_function: Any, overrides: list[str]) -> None:
+    def sweep(loader: ConfigLoader, config_name: str, overrides: list[str]) -> None:
         from refrl.runner.sweeps.command import run_sweep
 
-        run_sweep(self.config_loader, config_name, task, overrides)
+        run_sweep(loader, config_name, task, overrides)
 
-    Hydra.multirun = sweep  # type: ignore[method-assign, assignment]
-    if "--hydra-help" not in sys.argv:  # Our help shows no such list, which takes seconds to make.
-        Hydra.format_config_groups = lambda *_, **__: ""  # type: ignore[method-assign]
+    _hydra.sweep_with(sweep)
     try:
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run)()
     except RefrlError as error:
@@ -69,90 +69,7 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
         sys.exit(f"Error: {explain(error)}")
 
 
-def prepare_hydra(overrides: list[str]) -> None:
-    """Register our reader of files, the resolvers, and every env id as a choice of `env`."""
-    SourcesRegistry.instance().types["file"] = FileConfigSource
-    # Hydra copies its whole store for each config that it composes, though it only reads from it.
-    ConfigStore.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
-    resolvers: dict[str, Callable[..., Any]] = {
-        "if": lambda condition, yes, no: yes if condition else no,
-        "if_task": lambda id, names, yes, no: yes if str(id).rpartition("-v")[0] in names else no,
-        "either": lambda value, fallback: fallback if value is None else value,
-        "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
-        "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,
-        "product": lambda *numbers: prod(_numbers(numbers)),
-        "max": lambda *numbers: max(_numbers(numbers)),
-    }
-    for name, resolver in resolvers.items():
-        OmegaConf.register_new_resolver(f"refrl.{name}", resolver, replace=True)
-    # Hydra slows down with each choice, so of DeepMind Control's many only the named ones count.
-    named = set(re.split(r"[=,'\" ]", " ".join(overrides)))
-    for name in (name for name in known_ids() if name in named or name not in DMC_TASKS):
-        group, _, option = f"env/{name}".rpartition("/")
-        ConfigStore.instance().store(option, {"name": name}, group, package="env")
-
-
-def config_loader(overrides: list[str]) -> ConfigLoader:
-    """Hydra's loader of refrl's configs, for code that has no Hydra command line."""
-    prepare_hydra(overrides)
-    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        return GlobalHydra.instance().config_loader()
-
-
-def compose(overrides: list[str]) -> DictConfig:
-    """The config that `train.py` would be given with these overrides."""
-    composed = config_loader(overrides).load_configuration("config", overrides, RunMode.RUN)
-    return without_hydra(composed)
-
-
-def without_hydra(composed: DictConfig) -> DictConfig:
-    return OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-
-
 def exit_interrupted(folder: Path, signal: int) -> NoReturn:
     if not in_sweep():  # A sweep prints one command for all its jobs.
         say(f"To continue: {continue_command(folder)}")
     sys.exit(128 + signal)
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Raises Hydra's complaints as `InputError`."""
-    try:
-        yield
-    except HYDRA_ERRORS as error:
-        raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
-
-
-def explain(error: Exception) -> str:
-    """Hydra's complaint, in terms of what the user typed."""
-    text = str(error)
-    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
-        if (name := error.missing_cfg_file.removeprefix("env/")) != error.missing_cfg_file:
-            try:
-                check_id(name)
-            except InputError as unknown:
-                return str(unknown)
-            return f"Write env=custom env.id={name}"
-        if extra := EXTRAS.get(error.missing_cfg_file):
-            return (
-                f"{error.missing_cfg_file} needs a plugin that is not installed. Install refrl's "
-                f"`{extra}` extra. In a checkout: pip install -e '.[{extra}]'"
-            )
-        group, _, choice = error.missing_cfg_file.rpartition("/")
-        if error.options:
-            hint = did_you_mean(choice, error.options)
-            return f"{group}={choice} is unknown.{hint} The choices are {', '.join(error.options)}."
-    if override := re.match(r"Could not override '([^']+)'", text):
-        if override[1].startswith("env.kwargs."):
-            return f"Write a new argument of the env with a plus: +{override[1]}=VALUE"
-        return unknown_key(override[1])
-    lines = [line for line in text.splitlines() if line.strip() and "https://" not in line]
-    cause = [] if error.__cause__ is None else str(error.__cause__).splitlines()[:1]
-    return "\n".join([*dict.fromkeys([*lines[:4], *cause]), "Write key=value. See --help."])
-
-
-def _numbers(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    if not all(isinstance(value, int | float) for value in values):
-        raise InputError(f"it is computed from {values}, which must all be numbers")
-    return values

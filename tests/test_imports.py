@@ -1,9 +1,12 @@
 import ast
+import graphlib
 
 import pytest
 from runs import ROOT
 
-SHARED = {"errors", "files", "nested", "randomness"}
+from refrl.runner._moved import MOVED
+
+SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_joining"}
 MAY_IMPORT = {
     "buffers": set(),
     "envs": set(),
@@ -13,14 +16,41 @@ MAY_IMPORT = {
 }
 
 
+# A module of the runner imports only from its own folder and from later rows.
+ROWS = [
+    {"cli", "_api"},
+    {"start", "sweeps"},
+    {"loop"},
+    {"hooks"},
+    {"output"},
+    {"policies", "samplers"},
+    {"parts"},
+    {"collect", "speed"},
+    {"settings"},
+    {"console", "interrupts", "_local_ray", "janitor", "_moved"},
+]
+
+
+def imports_of(file):
+    """Also those inside functions."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
 def imports(folder):
-    for file in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{file} has a relative import"
-                yield from ([*node.module.split("."), alias.name] for alias in node.names)
+    return [name for file in (ROOT / folder).rglob("*.py") for name in imports_of(file)]
+
+
+MODULES = {
+    ("refrl", *file.relative_to(ROOT).with_suffix("").parts): list(imports_of(file))
+    for folder in MAY_IMPORT
+    for file in (ROOT / folder).rglob("*.py")
+    if not file.name.startswith("__")
+}
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
@@ -35,3 +65,36 @@ def test_parts_need_neither_hydra_nor_wandb(folder):
     libraries = {name[0] for name in imports(folder)}
     assert "torch" in libraries
     assert not libraries & {"hydra", "omegaconf", "wandb"}
+
+
+def test_the_runners_modules_import_only_from_rows_below():
+    row = {name: number for number, names in enumerate(ROWS) for name in names}
+    for module, names in MODULES.items():
+        used = {name[2] for name in names if name[:2] == ["refrl", "runner"]} - {module[2]}
+        if module[1] == "runner" and row[module[2]] < len(ROWS) - 1:
+            assert all(row[name] > row[module[2]] for name in used), (module, used)
+        elif module[1] == "runner":
+            assert used <= ROWS[-1], module
+
+
+def test_the_imports_have_no_circle():
+    def module_of(name):
+        return next((m for m in (tuple(name), tuple(name[:-1])) if m in MODULES), None)
+
+    graph = {module: set(filter(None, map(module_of, names))) for module, names in MODULES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_refrl_never_uses_a_modules_old_name():
+    used = {".".join(name[:3]) for names in MODULES.values() for name in names}
+    assert not used & MOVED.keys()
+
+
+@pytest.mark.parametrize(
+    ("internals", "home"),
+    [("hydra._internal", "_hydra"), ("ray._private", "_local_ray"), ("wandb", "wandb_log")],
+)
+def test_a_librarys_internals_have_one_home(internals, home):
+    parts = internals.split(".")
+    users = {m[-1] for m, names in MODULES.items() if any(n[: len(parts)] == parts for n in names)}
+    assert users == {home}

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
-from refrl.runner.console import warn
 from refrl.runner.settings.collector import algorithm_changes
-from refrl.runner.settings.config import EARLIER, checked, experiment, flatten, plain
+from refrl.runner.settings.config import experiment, plain
 
 # Of config.yaml, summary.json and each row of metrics.jsonl.
 FORMAT_VERSION = 1
@@ -162,26 +160,6 @@ class RunFolder:
                 f"{self.checkpoint} is missing, so the run cannot continue. Restore it, or give "
                 "another out."
             )
-
-
-def as_begun(composed: DictConfig) -> DictConfig:
-    """The checked config, with the settings of an earlier release if the run in `out` has those."""
-    config = checked(composed)
-    if not (config.out and composed.get(EARLIER)):
-        return config
-    # A folder that cannot be read is refused when it is entered.
-    with suppress(yaml.YAMLError, AttributeError, ValueError, OSError):
-        stored = experiment(plain(OmegaConf.load(Path(config.out).expanduser() / "config.yaml")))
-        kept = plain(composed[EARLIER])
-        earlier = checked(OmegaConf.create(plain(OmegaConf.merge(plain(composed), kept))))
-        if experiment(plain(earlier)) == stored != experiment(plain(config)):
-            values = " ".join(f"{key}={json.dumps(value)}" for key, value in flatten(kept).items())
-            warn(
-                f"{config.out} keeps the settings that it began with: {values}. For today's, give "
-                "another out."
-            )
-            return earlier
-    return config
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

@@ -12,8 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from refrl.errors import RefrlError
 from refrl.runner.collect.collector import CollectorLost
-from refrl.runner.samplers.sampler import Sampler
-from refrl.runner.samplers.team import SamplerDied
+from refrl.runner.samplers.sampler import Sampler, SamplerDied
 
 SECONDS_BETWEEN_CHECKS = 0.2
 SECONDS_TO_CLOSE = 3

@@ -21,6 +21,10 @@ from refrl.runner.parts.build import build_agent, build_env, describe_tasks
 from refrl.runner.settings.config import plain
 
 
+class SamplerDied(Exception):
+    """Its text is Ray's account of the death."""
+
+
 class Job(NamedTuple):
     progress: Progress  # Where the run stands at the job's first decision.
     decisions: int  # The most to take.

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 
 from refrl.runner.collect.collector import CollectorLost
 from refrl.runner.console import warn
-from refrl.runner.samplers.sampler import Segment
+from refrl.runner.samplers.sampler import SamplerDied, Segment
 from refrl.runner.settings.collector import shares, whole_episodes
 from refrl.runner.settings.config import plain
 
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 
 # A sampler that dies this often in a row, with no segment in between, ends the run.
 MOST_DEATHS = 3
-
-
-class SamplerDied(Exception):
-    """Its text is Ray's account of the death."""
 
 
 class Team:

@@ -6,11 +6,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
 from refrl.errors import InputError
+from refrl.runner.settings._hydra import get_args_parser
 from refrl.runner.settings.yaml_files import SUFFIXES as SUFFIXES
 from refrl.runner.settings.yaml_files import FileConfigSource as FileConfigSource
 from refrl.runner.settings.yaml_files import find_yaml

@@ -1,21 +1,21 @@
 """Reads YAML files as people and their editors write them."""
 
-import codecs
 import io
+import json
 import re
 from pathlib import Path
 
 import yaml
-from hydra._internal.core_plugins import file_config_source
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from refrl.errors import InputError
+from refrl.runner.settings import _hydra
 
 SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
+class FileConfigSource(_hydra.FileConfigSource):
     """Reads YAML files as editors save them. Hydra lets it stand in only under its own name."""
 
     def is_config(self, config_path: str) -> bool:
@@ -54,8 +54,7 @@ def find_yaml(folder: str, name: str) -> Path | None:
 def _decoded(file: Path) -> str:
     """With Unix line ends. A byte that is not UTF-8 does no harm in a comment."""
     data = file.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
     # Text from a web page may have a code fence, and no-break spaces where YAML needs plain ones.
     text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
     return re.sub(r"(?m)^[^:\n'\"]*:?[ \xa0]*", lambda m: m[0].replace("\xa0", " "), text)

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -20,6 +18,7 @@ from omegaconf import DictConfig
 from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.console import say
+from refrl.runner.settings._hydra import BasicSweeper, Callbacks
 from refrl.runner.settings.config import GROUPS, sweep_settings
 from refrl.runner.settings.launch import continue_command
 from refrl.runner.sweeps.jobs import Job, Planner, job_name, key_of

@@ -12,8 +12,9 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
-from refrl.runner.cli import HYDRA_ERRORS, explain, without_hydra
-from refrl.runner.output.folder import RunFolder, as_begun
+from refrl.runner.output._earlier import as_begun
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.settings.compose import HYDRA_ERRORS, explain, without_hydra
 from refrl.runner.settings.config import INCIDENTAL
 
 LONGEST_JOB_NAME = 120

@@ -111,7 +111,6 @@ class Launcher:
         if self.kind == "ray":
             init, remote = plain(self.settings.ray.init), plain(self.settings.ray.remote)
             self._resources.enter_context(ray_launcher.connected(init, remote, at_once))
-            self._resources.enter_context(Interrupts())  # Ray has just replaced a handler.
 
     def _launch(self, worker: Worker, jobs: list[Job], at_once: int) -> None:
         if self.kind == "joblib":

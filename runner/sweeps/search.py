@@ -23,8 +23,8 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
-from refrl.runner.cli import HYDRA_ERRORS
 from refrl.runner.console import say
+from refrl.runner.settings.compose import HYDRA_ERRORS
 from refrl.runner.settings.config import experiment, plain, sweep_settings
 from refrl.runner.settings.launch import run_command_line
 from refrl.runner.sweeps.jobs import Job, Planner, checked_job, key_of

@@ -4,9 +4,9 @@ import tempfile
 from contextlib import ExitStack, redirect_stdout
 from io import StringIO
 
-from refrl.runner.cli import compose
 from refrl.runner.loop import Loop
 from refrl.runner.output.folder import RunFolder
+from refrl.runner.settings.compose import compose
 from refrl.runner.settings.config import checked
 from refrl.runner.start.assembly import assemble
 

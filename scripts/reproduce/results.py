@@ -12,8 +12,8 @@ from filelock import FileLock
 
 from refrl.errors import InputError
 from refrl.files import replacing
-from refrl.runner.cli import compose
 from refrl.runner.settings.collector import ALGORITHMIC
+from refrl.runner.settings.compose import compose
 from refrl.runner.settings.config import OPTIONAL, checked, defining, experiment, plain
 from refrl.scripts.report_runs import Run, find_runs, has_schedule, read_run
 

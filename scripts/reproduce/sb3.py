@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import Any
 
 from refrl.errors import InputError
-from refrl.runner.cli import compose, explained
 from refrl.runner.console import say, warn
 from refrl.runner.interrupts import Interrupts, Stopped
+from refrl.runner.settings.compose import compose, explained
 from refrl.runner.settings.config import checked, plain
 from refrl.runner.sweeps.jobs import key_of
 from refrl.scripts import peers

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from refrl.runner.cli import config_loader, explained
 from refrl.runner.console import say, warn
+from refrl.runner.settings.compose import config_loader, explained
 from refrl.runner.settings.config import flatten, plain
 from refrl.runner.sweeps.command import Sweep
 from refrl.runner.sweeps.jobs import Job, key_of

@@ -1,0 +1,115 @@
+"""Has Hydra compose a config, and turns the mistakes that it reports into short messages."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import hydra
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from refrl.envs.names import DMC_TASKS, check_id, known_ids
+from refrl.errors import InputError, RefrlError, did_you_mean
+from refrl.runner.settings import _hydra
+from refrl.runner.settings.config import unknown_key
+from refrl.runner.settings.launch import CONFIG_FOLDER
+from refrl.runner.settings.yaml_files import FileConfigSource
+
+HYDRA_ERRORS = (HydraException, OmegaConfBaseException, ValueError)
+# The extra that brings each of Hydra's plugins.
+EXTRAS = {
+    "hydra/launcher/joblib": "sweeps",
+    "hydra/launcher/submitit_local": "sweeps",
+    "hydra/launcher/submitit_slurm": "sweeps",
+    "hydra/sweeper/optuna": "sweeps",
+    "hydra/launcher/ray": "ray",
+}
+
+
+def prepare_hydra(overrides: list[str]) -> None:
+    """Register our reader of files, the resolvers, and every env id as a choice of `env`."""
+    _hydra.read_files_with(FileConfigSource)
+    _hydra.skip_needless_work()
+    resolvers: dict[str, Callable[..., Any]] = {
+        "if": lambda condition, yes, no: yes if condition else no,
+        "if_task": lambda id, names, yes, no: yes if str(id).rpartition("-v")[0] in names else no,
+        "either": lambda value, fallback: fallback if value is None else value,
+        "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
+        "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,
+        "product": lambda *numbers: prod(_numbers(numbers)),
+        "max": lambda *numbers: max(_numbers(numbers)),
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(f"refrl.{name}", resolver, replace=True)
+    # Hydra slows down with each choice, so of DeepMind Control's many only the named ones count.
+    named = set(re.split(r"[=,'\" ]", " ".join(overrides)))
+    for name in (name for name in known_ids() if name in named or name not in DMC_TASKS):
+        group, _, option = f"env/{name}".rpartition("/")
+        ConfigStore.instance().store(option, {"name": name}, group, package="env")
+
+
+def config_loader(overrides: list[str]) -> ConfigLoader:
+    """Hydra's loader of refrl's configs, for code that has no Hydra command line."""
+    prepare_hydra(overrides)
+    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        return GlobalHydra.instance().config_loader()
+
+
+def compose(overrides: list[str]) -> DictConfig:
+    """The config that `train.py` would be given with these overrides."""
+    composed = config_loader(overrides).load_configuration("config", overrides, RunMode.RUN)
+    return without_hydra(composed)
+
+
+def without_hydra(composed: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Raises Hydra's complaints as `InputError`."""
+    try:
+        yield
+    except HYDRA_ERRORS as error:
+        raise error if isinstance(error, RefrlError) else InputError(explain(error)) from None
+
+
+def explain(error: Exception) -> str:
+    """Hydra's complaint, in terms of what the user typed."""
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        if (name := error.missing_cfg_file.removeprefix("env/")) != error.missing_cfg_file:
+            try:
+                check_id(name)
+            except InputError as unknown:
+                return str(unknown)
+            return f"Write env=custom env.id={name}"
+        if extra := EXTRAS.get(error.missing_cfg_file):
+            return (
+                f"{error.missing_cfg_file} needs a plugin that is not installed. Install refrl's "
+                f"`{extra}` extra. In a checkout: pip install -e '.[{extra}]'"
+            )
+        group, _, choice = error.missing_cfg_file.rpartition("/")
+        if error.options:
+            hint = did_you_mean(choice, error.options)
+            return f"{group}={choice} is unknown.{hint} The choices are {', '.join(error.options)}."
+    if override := re.match(r"Could not override '([^']+)'", text):
+        if override[1].startswith("env.kwargs."):
+            return f"Write a new argument of the env with a plus: +{override[1]}=VALUE"
+        return unknown_key(override[1])
+    lines = [line for line in text.splitlines() if line.strip() and "https://" not in line]
+    cause = [] if error.__cause__ is None else str(error.__cause__).splitlines()[:1]
+    return "\n".join([*dict.fromkeys([*lines[:4], *cause]), "Write key=value. See --help."])
+
+
+def _numbers(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not all(isinstance(value, int | float) for value in values):
+        raise InputError(f"it is computed from {values}, which must all be numbers")
+    return values
