@@ -4,11 +4,15 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from refrl.errors import InputError, RefrlError
+
+_saving = ContextVar("saving", default=False)
 
 
 @contextmanager
@@ -33,6 +37,30 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+@contextmanager
+def _as_on_the_cpu() -> Iterator[None]:
+    """Inside, `torch.save` marks a GPU's tensors as the CPU's, so that any machine opens them.
+
+    Moving them first would take the memory for a second copy of the whole buffer.
+    """
+    _register_tagger()
+    token = _saving.set(True)
+    try:
+        yield
+    finally:
+        _saving.reset(token)
+
+
+@cache
+def _register_tagger() -> None:
+    import torch
+
+    ahead_of_torchs = 1
+    torch.serialization.register_package(
+        ahead_of_torchs, lambda _: "cpu" if _saving.get() else None, lambda *_: None
+    )
+
+
 @dataclass(frozen=True)
 class FileFormat:
     """One kind of torch file. Raise `version`, with a migration, whenever its contents change."""
@@ -43,7 +71,7 @@ class FileFormat:
     def save(self, path: str | Path, contents: dict[str, Any]) -> None:
         import torch  # Here, as text files are also written and checked before torch is loaded.
 
-        with replacing(Path(path)) as file:
+        with replacing(Path(path)) as file, _as_on_the_cpu():
             torch.save({"format": self.kind, "format_version": self.version, **contents}, file)
 
     def load(self, path: str | Path) -> dict[str, Any]:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refrl._joining import beforehand
+
 
 def derive_seed(root: int, purpose: str, *counters: int) -> int:
     """A seed for one purpose, unrelated to that of any other root, purpose or counter."""
@@ -21,6 +23,7 @@ class RandomStream:
     """Draws on any device without touching torch's global generator.
 
     With no seed, it takes one from the global generator, so that `torch.manual_seed` governs it.
+    A hot method may draw from it, and gets the numbers that it would get eagerly.
     """
 
     def __init__(self, seed: int | None = None) -> None:
@@ -39,21 +42,36 @@ class RandomStream:
             self._generators[kind] = generator
         return self._generators[kind]
 
-    def normal(self, shape: Sequence[int], device: torch.device) -> Tensor:
-        return torch.randn(shape, generator=self.generator(device), device=device)
+    @beforehand
+    def normal(
+        self, shape: Sequence[int], device: torch.device, *, out: Tensor | None = None
+    ) -> Tensor:
+        return torch.randn(shape, generator=self.generator(device), device=device, out=out)
 
+    @beforehand
     def uniform(
-        self, shape: Sequence[int], device: torch.device, dtype: torch.dtype = torch.float32
+        self,
+        shape: Sequence[int],
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+        *,
+        out: Tensor | None = None,
     ) -> Tensor:
         """In [0, 1)."""
-        return torch.rand(shape, generator=self.generator(device), device=device, dtype=dtype)
+        return torch.rand(
+            shape, generator=self.generator(device), device=device, dtype=dtype, out=out
+        )
 
-    def integers(self, high: int, shape: Sequence[int], device: torch.device) -> Tensor:
+    @beforehand
+    def integers(
+        self, high: int, shape: Sequence[int], device: torch.device, *, out: Tensor | None = None
+    ) -> Tensor:
         """From 0 to `high` − 1."""
-        return torch.randint(high, shape, generator=self.generator(device), device=device)
+        return torch.randint(high, shape, generator=self.generator(device), device=device, out=out)
 
-    def permutation(self, size: int, device: torch.device) -> Tensor:
-        return torch.randperm(size, generator=self.generator(device), device=device)
+    @beforehand
+    def permutation(self, size: int, device: torch.device, *, out: Tensor | None = None) -> Tensor:
+        return torch.randperm(size, generator=self.generator(device), device=device, out=out)
 
     def state_dict(self) -> dict[str, Any]:
         live = {kind: generator.get_state() for kind, generator in self._generators.items()}
@@ -73,16 +91,19 @@ def seed_globals(seed: int) -> None:
 
 
 def globals_state() -> dict[str, Any]:
-    """The global generators on the CPU, as tensors and plain values."""
+    """The global generators, as tensors and plain values."""
     kind, keys, *position = np.random.get_state()
     numpy_state = (kind, np.asarray(keys).tolist(), *position)
-    return {"python": random.getstate(), "numpy": numpy_state, "torch": torch.get_rng_state()}
+    state = {"python": random.getstate(), "numpy": numpy_state, "torch": torch.get_rng_state()}
+    return state | ({"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else {})
 
 
 def load_globals_state(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"].clone())
+    if "cuda" in state and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(state["cuda"].clone())
 
 
 @contextmanager
@@ -90,10 +111,7 @@ def separate_globals(seed: int) -> Iterator[None]:
     """Inside, the global generators follow `seed`. Afterwards they go on where they were."""
     state = globals_state()
     try:
-        with torch.random.fork_rng(
-            [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-        ):
-            seed_globals(seed)
-            yield
+        seed_globals(seed)
+        yield
     finally:
         load_globals_state(state)

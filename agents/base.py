@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from refrl._joining import beforehand
+from refrl.hot import _HotLists
 from refrl.nested import Nest, leaves
 from refrl.randomness import RandomStream
 
@@ -30,16 +32,12 @@ class Progress(NamedTuple):
     action_repeat: int = 1
 
 
-class Agent(nn.Module, ABC):
+class Agent(nn.Module, _HotLists, ABC):
     """A learner. Its constructor takes `observation_space`, `action_space` and its config keys.
 
     Its `state_dict` holds all that it needs to continue, the optimizers included.
     """
 
-    # Methods for the fast path to compile, capture and trace. See `runner/speed/fast_path.py`.
-    compiled_methods: ClassVar[tuple[str, ...]] = ()
-    captured_methods: ClassVar[tuple[str, ...]] = ()
-    traced_methods: ClassVar[tuple[str, ...]] = ()
     # The submodules that acting needs, for `policy.pt`. None means all of them.
     policy_parts: ClassVar[tuple[str, ...] | None] = None
     _device: torch.device | None = None
@@ -84,6 +82,14 @@ class Agent(nn.Module, ABC):
     @abstractmethod
     def planned_updates(self, steps: int, buffer: Any) -> int:
         """About how many gradient steps a run of this length takes in all."""
+
+    @beforehand
+    def _count_updates(self, count: int = 1) -> None:
+        self.updates += count
+
+    @beforehand
+    def _is_before(self, step: int) -> bool:
+        return self.progress.step < step
 
     def policy_state_dict(self) -> dict[str, Tensor]:
         return {

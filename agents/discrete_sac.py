@@ -25,8 +25,6 @@ ENTROPY_SHARE = 0.5
 
 
 class DiscreteSAC(OffPolicyAgent):
-    traced_in_this_class = ("_learn",)
-
     def __init__(
         self,
         observation_space: spaces.Space[Any],

@@ -137,4 +137,10 @@ def frozen_copy(network: Network) -> Network:
 @torch.no_grad()
 def soft_update(target: nn.Module, source: nn.Module, tau: float) -> None:
     """θ′ ← τ θ + (1 − τ) θ′."""
-    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), tau)
+    olds: list[Tensor] = list(target.parameters())
+    news: list[Tensor] = list(source.parameters())
+    if torch.compiler.is_compiling() or isinstance(tau, Tensor):  # See `optimizer.gradients`.
+        for old, new in zip(olds, news, strict=True):
+            old.lerp_(new, tau)
+    else:
+        torch._foreach_lerp_(olds, news, tau)

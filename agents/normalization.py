@@ -54,16 +54,23 @@ class RewardScaler(nn.Module):
 
         The `restarted` envs, and all if their number has changed, do not go on with an episode.
         """
+        carried = self._go_on(reward.shape[1], restarted, reward.device)
         fresh = reward.clone()
-        if self.carried is not None and len(self.carried) == reward.shape[1]:
-            for env in restarted:
-                self.carried[env : env + 1] = 0
-            fresh[0] += self.gamma * self.carried.to(reward.device)
+        fresh[0].add_(self.gamma * carried)
         discounts = self.gamma * ~ends.roll(1, 0)
         returns = discounted_sum(fresh.flip(0), discounts.flip(0)).flip(0)
-        self.carried = returns[-1] * ~ends[-1]
+        carried.copy_(returns[-1] * ~ends[-1])
         self.moments.update(returns.flatten())
         return (reward / self.moments.std()).clamp(-self.clip, self.clip)
+
+    def _go_on(self, envs: int, restarted: Sequence[int], device: torch.device) -> Tensor:
+        """The returns with which the next rollout starts."""
+        if self.carried is None or len(self.carried) != envs:
+            self.carried = torch.zeros(envs, device=device)
+        self.carried = self.carried.to(device)
+        for env in restarted:
+            self.carried[env : env + 1].zero_()
+        return self.carried
 
     def get_extra_state(self) -> dict[str, Tensor | None]:
         return {"carried": self.carried}

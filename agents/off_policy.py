@@ -9,11 +9,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl._joining import joined
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.encoder import Encoder, random_shift
 from refrl.agents.networks import Architecture, frozen_copy, glorot_weights
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch, ReplayBuffer
+from refrl.hot import hot
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -24,8 +26,6 @@ class OffPolicyAgent(Agent):
     A subclass calls `_build`, and writes `_action_noise`, `_choose` and `_update_on`.
     """
 
-    compiled_methods = ("_learn",)
-    captured_methods = traced_methods = ("_choose",)
     policy_parts = ("encoder", "actor")
 
     def __init__(
@@ -85,7 +85,7 @@ class OffPolicyAgent(Agent):
     @torch.no_grad()
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
         envs, device = batch_size_of(obs), self.device
-        if mode == "train" and self.progress.step < self.warmup_steps:
+        if mode == "train" and self._is_before(self.warmup_steps):
             return Decision(self._random_action(envs, device, random), state, {})
         noise = self._action_noise(envs, device, random)
         return Decision(self._choose(obs, noise.zero_() if mode == "greedy" else noise), state, {})
@@ -101,6 +101,7 @@ class OffPolicyAgent(Agent):
         due = self.planned_updates(self.progress.step, buffer) - self.updates
         return due if due > 0 and buffer.ready else 0
 
+    @joined()
     def update(self, buffer: ReplayBuffer) -> Metrics:
         batch = buffer.sample(self.batch_size, gamma=self.gamma)
         index, device = batch.index, batch.reward.device
@@ -110,7 +111,7 @@ class OffPolicyAgent(Agent):
                 obs=random_shift(batch.obs, shifts[0] - self.image_shift),
                 next_obs=random_shift(batch.next_obs, shifts[1] - self.image_shift),
             )
-        self.updates += 1
+        self._count_updates()
         td_error, metrics = self._update_on(batch, buffer.huber_threshold)
         buffer.update_priorities(index, td_error)
         return metrics
@@ -119,6 +120,7 @@ class OffPolicyAgent(Agent):
     def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         """The noise for `_choose`."""
 
+    @hot(gpu="capture")
     @abstractmethod
     def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
         """The policy's action. With no noise, its best guess."""
@@ -126,6 +128,11 @@ class OffPolicyAgent(Agent):
     @abstractmethod
     def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
         """Draw the update's noise and call `_learn`. Returns the TD errors and the metrics."""
+
+    @hot
+    def _learn(self, *args: Any, **options: Any) -> tuple[Tensor, Metrics]:
+        """One gradient step, from a batch and its noise."""
+        raise NotImplementedError
 
     def _fit_critics(
         self, q: Tensor, target: Tensor, weight: Tensor, huber: float | None

@@ -88,8 +88,12 @@ def gradients(loss: Tensor, parameters: list[nn.Parameter], max_norm: float | No
     grads = [grad.contiguous() for grad in torch.autograd.grad(loss, parameters)]
     if max_norm is None:
         return grads
-    if torch.compiler.is_compiling():  # The compiler cannot fuse `_foreach_norm` on a CPU.
+    # Compiled code has no `_foreach_` operation: torch 2.11 crashes on them (pytorch#176591).
+    if torch.compiler.is_compiling():
         norm = sum((grad.square().sum() for grad in grads), loss.new_zeros(())).sqrt()
     else:
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-    return list(torch._foreach_mul(grads, (max_norm / (norm + 1e-6)).clamp(max=1)))
+    scale = (max_norm / (norm + 1e-6)).clamp(max=1)
+    if torch.compiler.is_compiling():
+        return [grad * scale for grad in grads]
+    return list(torch._foreach_mul(grads, scale))

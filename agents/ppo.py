@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl._joining import joined
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import ActionHead
 from refrl.agents.encoder import Encoder
@@ -16,6 +17,7 @@ from refrl.agents.optimizer import Adam
 from refrl.buffers import RolloutBuffer
 from refrl.buffers.returns import generalized_advantage
 from refrl.errors import InputError
+from refrl.hot import hot
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -30,9 +32,6 @@ class PPO(Agent):
     learning from it, so the policy is fixed while it collects.
     """
 
-    compiled_methods = ("_learn",)
-    captured_methods = traced_methods = ("_choose",)
-    traced_in_this_class = ("_learn",)
     policy_parts = ("encoder", "actor", "head")
     advantage_moments: Tensor  # The rollout's mean and standard deviation.
 
@@ -126,14 +125,12 @@ class PPO(Agent):
         if self.anneal_lr:
             started = self.progress.step - len(buffer) * self.progress.action_repeat
             self.optimizer.lr.fill_(self.lr * max(0, 1 - started / self.progress.schedule_steps))
+        if self.reward_scaler is not None:
+            self.reward_scaler._go_on(buffer.columns, buffer.restarted, self.device)
         explained_variance = self._estimate_advantages(buffer)
         epochs = []
         for _ in range(self.epochs):
-            steps = [
-                self._learn(b) for b in buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS)
-            ]
-            self.updates += len(steps)
-            epochs.append(_mean(steps))
+            epochs.append(self._learn_epoch(buffer))
             if self.target_kl is not None and epochs[-1]["train/kl"] > self.target_kl:
                 break
         buffer.clear()
@@ -142,6 +139,13 @@ class PPO(Agent):
             "train/lr": self.optimizer.lr.clone(),
         }
 
+    @joined(cpu="eager", gpu="capture")
+    def _learn_epoch(self, buffer: RolloutBuffer) -> Metrics:
+        steps = [self._learn(b) for b in buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS)]
+        self._count_updates(len(steps))
+        return _mean(steps)
+
+    @hot(gpu="capture")
     def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
         outputs = self.actor(self.encoder(obs))
         action = self.head.choose(outputs, noise)
@@ -150,12 +154,13 @@ class PPO(Agent):
     def _value(self, obs: Nest) -> Tensor:
         return self.critic(self.encoder(obs)).squeeze(1)
 
+    @joined(cpu="eager", gpu="capture")
     @torch.no_grad()
     def _estimate_advantages(self, buffer: RolloutBuffer) -> Tensor:
         """Write values and advantages, and return the share of the returns' variance explained."""
         reward, terminated, truncated = map(buffer.by_time, ("reward", "terminated", "truncated"))
         if self.reward_scaler is not None:
-            reward = self.reward_scaler(reward, terminated | truncated, buffer.restarted)
+            reward = self.reward_scaler(reward, terminated | truncated)
         for obs in buffer.chunks("obs", self.value_chunk_size):
             self.encoder.observe(obs)
         size = self.value_chunk_size or (ROWS_IN_CACHE if reward.is_cpu else None)
@@ -175,6 +180,7 @@ class PPO(Agent):
         variance = (value + advantage).var(correction=0)
         return torch.where(variance > 0, 1 - advantage.var(correction=0) / variance, 0)
 
+    @hot
     def _learn(self, batch: dict[str, Nest]) -> Metrics:
         count = batch["weight"].sum()
 
@@ -224,4 +230,8 @@ class PPO(Agent):
 
 
 def _mean(rows: list[Metrics]) -> Metrics:
-    return {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    return {
+        name: torch.stack(values).mean() if torch.is_tensor(values[0]) else sum(values) / len(rows)
+        for name, values in columns.items()
+    }

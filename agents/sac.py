@@ -18,8 +18,6 @@ from refrl.randomness import RandomStream
 
 
 class SAC(OffPolicyAgent):
-    traced_in_this_class = ("_learn",)
-
     def __init__(
         self,
         observation_space: spaces.Space[Any],

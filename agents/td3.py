@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl._joining import beforehand
 from refrl.agents.base import Metrics
 from refrl.agents.distributions import bounded_action_size
 from refrl.agents.networks import frozen_copy, soft_update
@@ -17,8 +18,6 @@ from refrl.randomness import RandomStream
 
 class TD3(OffPolicyAgent):
     """Noise is on the scale of actions in [-1, 1]."""
-
-    traced_in_this_class = ("_learn",)
 
     def __init__(
         self,
@@ -48,7 +47,11 @@ class TD3(OffPolicyAgent):
 
     def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
         noise = self.random.normal(batch.action.shape, batch.action.device)
-        return self._learn(batch, noise, huber, self.updates % self.policy_delay == 0)
+        return self._learn(batch, noise, huber, self._actor_is_due())
+
+    @beforehand
+    def _actor_is_due(self) -> bool:
+        return self.updates % self.policy_delay == 0
 
     def _learn(
         self, batch: Batch, noise: Tensor, huber: float | None, with_actor: bool

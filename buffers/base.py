@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from refrl.errors import InputError
+from refrl.hot import _HotLists
 from refrl.nested import Nest, leaves, map_leaves, named_leaves
 from refrl.randomness import RandomStream
 
@@ -45,16 +46,11 @@ class Windows(NamedTuple):
     fields: dict[str, Nest]
 
 
-class Buffer(ABC):
+class Buffer(_HotLists, ABC):
     """A ring of transitions. A transition is a dict of `REQUIRED_FIELDS` and any others.
 
     Each field is stored flat: env `e` at time `t` has the index `t * num_envs + e`.
     """
-
-    # Methods for the fast path to compile, capture and trace. See `runner/speed/fast_path.py`.
-    compiled_methods: ClassVar[tuple[str, ...]] = ()
-    captured_methods: ClassVar[tuple[str, ...]] = ()
-    traced_methods: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, capacity: int, num_envs: int, device: torch.device | str, seed: int | None
@@ -124,10 +120,10 @@ class Buffer(ABC):
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         """Draw windows at random, discounted by `gamma`."""
 
-    def set_progress(self, fraction: float) -> None:  # noqa: B027
+    def set_progress(self, fraction: float) -> None:
         """Move any schedule to this fraction of the run."""
 
-    def check(self) -> None:  # noqa: B027
+    def check(self) -> None:
         """Raise NonFiniteError if a NaN or infinity was turned away. Waits for the device."""
 
     def metrics(self) -> dict[str, float]:

@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refrl._joining import beforehand
 from refrl.buffers.replay import ReplayBuffer
 from refrl.errors import InputError, NonFiniteError
+from refrl.hot import hot
 from refrl.nested import Nest
 
 # Keeps a window with no error in the draw.
@@ -24,8 +26,6 @@ class PrioritizedBuffer(ReplayBuffer):
     priority is ranked against the last sort. Equal priorities share the best of their ranks.
     """
 
-    captured_methods = (*ReplayBuffer.captured_methods, "_set_priorities")
-    traced_in_this_class = ("_add", "_set_priorities")
     prioritized = True
 
     def __init__(
@@ -63,8 +63,7 @@ class PrioritizedBuffer(ReplayBuffer):
             raise InputError(f"Give one TD error per index, not {tuple(td_error.shape)}.")
         td_error = td_error.detach().to(self.device, torch.float32)
         self._set_priorities(index.to(self.device), td_error)
-        self.priority_updates += 1
-        if self.rank_based and (self.priority_updates - 1) % self.sort_every == 0:
+        if self._count_and_sort_is_due():
             self._sort()
 
     def set_progress(self, fraction: float) -> None:
@@ -104,11 +103,17 @@ class PrioritizedBuffer(ReplayBuffer):
         largest.masked_fill_(largest.logical_not(), initial)
         self.tree.set(index, torch.where(new, largest, kept))
 
+    @beforehand
+    def _count_and_sort_is_due(self) -> bool:
+        self.priority_updates += 1
+        return self.rank_based and (self.priority_updates - 1) % self.sort_every == 0
+
     def _mass(self, priority: Tensor) -> Tensor:
         if self.rank_based:
             return (1.0 + torch.searchsorted(self.sorted, -priority)) ** -self.alpha
         return priority**self.alpha
 
+    @hot(gpu="capture")
     @torch.inference_mode()
     def _set_priorities(self, index: Tensor, td_error: Tensor) -> None:
         size = td_error.abs()
@@ -162,8 +167,6 @@ class LapBuffer(PrioritizedBuffer):
     The mass is max(|δ|, `min_priority`)^α and there are no importance weights. It goes with a
     Huber loss whose threshold is `min_priority`, which the agents then use.
     """
-
-    traced_in_this_class = PrioritizedBuffer.traced_in_this_class
 
     def __init__(
         self,

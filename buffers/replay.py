@@ -1,15 +1,17 @@
 """Uniform replay of n-step windows, with each observation stored once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from refrl._joining import beforehand
 from refrl.buffers.base import Batch, Buffer, Windows
 from refrl.buffers.returns import n_step_return, reached
 from refrl.buffers.sum_tree import SumTree
 from refrl.errors import InputError
+from refrl.hot import hot
 from refrl.nested import Nest, leaves, map_leaves
 
 
@@ -28,9 +30,6 @@ class ReplayBuffer(Buffer):
     A row is sampled in proportion to its mass in `tree`: 0 if it cannot start a window, else 1.
     """
 
-    captured_methods: ClassVar[tuple[str, ...]] = ("_write", "_draw", "_draw_windows")
-    traced_methods: ClassVar[tuple[str, ...]] = ("_draw", "_draw_windows")
-    traced_in_this_class: ClassVar[tuple[str, ...]] = ("_add",)
     # The critic's loss is squared up to this TD error and linear beyond. None is always squared.
     huber_threshold: float | None = None
     prioritized = False
@@ -83,11 +82,11 @@ class ReplayBuffer(Buffer):
 
     def add(self, transition: Mapping[str, Nest]) -> None:
         super().add(transition)
-        self._written = True
+        self._note_writing()
 
     def extend(self, block: Mapping[str, Nest], envs: Sequence[int] | None = None) -> None:
         """Append consecutive steps, each field [time, env, ...], to all envs or only to `envs`."""
-        self._written = True
+        self._note_writing()
         if envs is None:
             return super().extend(block)
         if not len(envs) or len(set(envs) & set(range(self.num_envs))) != len(envs):
@@ -105,7 +104,7 @@ class ReplayBuffer(Buffer):
 
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         self._require_window()
-        gamma = float(gamma)
+        gamma = gamma if isinstance(gamma, Tensor) else float(gamma)
         if replace:
             return self._draw(self.random.uniform((batch_size,), self.device, torch.float64), gamma)
         # The exponential race of Efraimidis and Spirakis (2006). It visits every row.
@@ -172,11 +171,20 @@ class ReplayBuffer(Buffer):
         """Give mass to those rows that can start a window, and take it from the rest."""
         self.tree.set(index, self._startable(index).float())
 
+    @beforehand
+    def _note_writing(self) -> None:
+        self._written = True
+
+    @beforehand
     def _require_window(self) -> None:
         if not self.ready:
             raise InputError(
                 f"The buffer holds no window of {self.window} steps. Add more, or longer episodes."
             )
+
+    @hot(gpu="capture")
+    def _add(self, transition: dict[str, Nest]) -> None:
+        super()._add(transition)
 
     def _append(self, block: dict[str, Nest], envs: Tensor | None = None) -> None:
         envs = self.all_envs if envs is None else envs
@@ -241,9 +249,11 @@ class ReplayBuffer(Buffer):
         past = self.span(index, 1 - self.history, 1).flip(0)
         return (self.filled.take(past) | ~reached(self.first.take(past))).all(0)
 
+    @hot(gpu="capture")
     def _draw(self, uniform: Tensor, gamma: float) -> Batch:
         return self._gather(self._find(uniform), gamma)
 
+    @hot(gpu="capture")
     def _draw_windows(self, uniform: Tensor) -> Windows:
         index = self._find(uniform)
         rows = self.span(index, 0, self.window + 1)

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from refrl._joining import beforehand
 from refrl.buffers.base import Batch, Buffer
 from refrl.errors import InputError
+from refrl.hot import hot
 from refrl.nested import Nest, map_leaves
 
 
@@ -19,8 +21,6 @@ class RolloutBuffer(Buffer):
 
     A rollout may instead be whole episodes. They lie end to end, as the steps of one env do.
     """
-
-    traced_in_this_class = ("_put", "_take")
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class RolloutBuffer(Buffer):
         self.restarted: list[int] = []
 
     def __len__(self) -> int:
-        return self.episode_rows or min(self.steps_added, self.rows) * self.num_envs
+        return self._extent()[1]
 
     @property
     def full(self) -> bool:
@@ -188,24 +188,36 @@ class RolloutBuffer(Buffer):
 
     def _write(self, fields: dict[str, Nest], steps: int) -> None:
         """Append [time · env, ...] fields that fit before the ring's end."""
+        self._put(self._next_index(steps), fields)
+
+    @beforehand
+    def _next_index(self, steps: int, *, out: Tensor | None = None) -> Tensor:
         if self.episode_rows:
             raise InputError("The rollout is complete, with whole episodes. Clear it first.")
         start = self.steps_added % self.rows * self.num_envs
-        index = torch.arange(start, start + steps * self.num_envs, device=self.device)
-        self._put(index, fields)
         self.steps_added += steps
+        return torch.arange(start, start + steps * self.num_envs, device=self.device, out=out)
 
+    @beforehand
+    def _extent(self) -> tuple[int, int]:
+        """The index of the oldest transition, and the number held."""
+        if self.episode_rows:
+            return 0, self.episode_rows
+        held = min(self.steps_added, self.rows) * self.num_envs
+        return (self.steps_added * self.num_envs - held) % self.slots, held
+
+    @hot(gpu="eager")
     def _put(self, index: Tensor, fields: dict[str, Nest]) -> None:
         map_leaves(lambda new, stored: stored.index_copy_(0, index, new), fields, self.storage)
 
+    @hot(gpu="eager")
     def _take(self, fields: dict[str, Nest], index: Tensor) -> dict[str, Nest]:
         return map_leaves(lambda field: field.index_select(0, index), fields)
 
     def _time_order(self) -> Tensor:
-        if self.episode_rows:
-            return torch.arange(self.episode_rows, device=self.device)
-        oldest = self.steps_added * self.num_envs - len(self)
-        return torch.arange(oldest, oldest + len(self), device=self.device) % self.slots
+        oldest, held = self._extent()
+        index = torch.arange(oldest, oldest + held, device=self.device)
+        return index % self.slots if oldest else index
 
     def _stored(self, example: dict[str, Nest]) -> dict[str, Nest]:
         return example | {name: torch.zeros(()) for name in self.derived_fields}

@@ -11,7 +11,5 @@ class SequenceBuffer(ReplayBuffer):
     The prioritized buffers do the same when they are given a `horizon`.
     """
 
-    traced_in_this_class = ReplayBuffer.traced_in_this_class
-
     def __init__(self, capacity: int, *, horizon: int, **replay: Any) -> None:
         super().__init__(capacity, horizon=horizon, **replay)

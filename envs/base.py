@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl.hot import _HotLists
 from refrl.nested import Nest
 
 
@@ -24,7 +25,7 @@ class Step(NamedTuple):
     info: dict[str, Tensor]  # [env], float32, for each info key. NaN where it was not reported.
 
 
-class TensorEnv(ABC):
+class TensorEnv(_HotLists, ABC):
     """Copies of one task, stepped together and reset inside the step that ends an episode.
 
     `observation_space` and `action_space` describe one env as agents see it:
@@ -37,11 +38,6 @@ class TensorEnv(ABC):
 
     `raw_observation_space` and `raw_action_space` are the task's own.
     """
-
-    # Methods for the fast path to compile and, on a GPU, capture. See `runner/speed/fast_path.py`.
-    compiled_methods: ClassVar[tuple[str, ...]] = ()
-    # Methods for the fast path to capture only.
-    captured_methods: ClassVar[tuple[str, ...]] = ()
 
     backend: str
     num_envs: int
@@ -56,6 +52,8 @@ class TensorEnv(ABC):
     task_names: Mapping[int, str] = MappingProxyType({})
     # Decisions in a second of simulated time: the frame rate of a video of `render()`.
     render_fps: float = 30.0
+    # Whether the back end steps on `device` itself, with no wait for it.
+    steps_on_device = False
 
     def simulators(self) -> list["TensorEnv"]:
         """The back end of each task, from under any wrappers."""
@@ -81,5 +79,5 @@ class TensorEnv(ABC):
         """The first env as a uint8 [height, width, 3] frame, if it was made with `render=True`."""
         raise NotImplementedError(f"the {self.backend} back end does not render")
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release simulators and workers. Safe to call twice."""

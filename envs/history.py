@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.observations import padded_space
@@ -42,18 +43,20 @@ class History(TensorEnv):
         return self.env.simulators()
 
     def reset(self, seed: int) -> Nest:
-        self._stack = start_history(self.env.reset(seed), self.length)
-        return self._stack
+        obs = start_history(self.env.reset(seed), self.length)
+        self._stack = map_leaves(Tensor.clone, obs)  # Our own, to be updated in place.
+        return obs
 
     def step(self, action: Nest) -> Step:
         step = self.env.step(action)
         ended = step.terminated | step.truncated
         next_obs = push_history(self._stack, step.next_obs)
-        self._stack = where_rows(ended, start_history(step.obs, self.length), next_obs)
-        return step._replace(next_obs=next_obs, obs=self._stack)
+        obs = where_rows(ended, start_history(step.obs, self.length), next_obs)
+        map_leaves(Tensor.copy_, self._stack, obs)
+        return step._replace(next_obs=next_obs, obs=obs)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"env": self.env.state_dict(), "stack": self._stack}
+        return {"env": self.env.state_dict(), "stack": map_leaves(Tensor.clone, self._stack)}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         if not self.env.load_state_dict(state["env"]):

@@ -114,4 +114,4 @@ class GymnasiumEnv(TensorEnv):
 
     def _tensor(self, rows: Sequence[Any], dtype: Any = None) -> Tensor:
         tensor = torch.from_numpy(np.array(rows, dtype))
-        return tensor if self._on_cpu else tensor.to(self.device)
+        return tensor if self._on_cpu else tensor.to(self.device, non_blocking=True)

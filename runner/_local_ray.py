@@ -63,6 +63,7 @@ def init(stack: ExitStack, **arguments: Any) -> None:
 
     stack.callback(ray.shutdown)
     handler = signal.getsignal(signal.SIGTERM)
-    ray.init(**{"logging_level": logging.ERROR} | arguments)
+    arguments.setdefault("logging_level", logging.ERROR)
+    ray.init(**arguments)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)  # Ray puts its own in place.

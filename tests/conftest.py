@@ -8,7 +8,8 @@ from hypothesis import settings
 ROOT = Path(__file__).parents[1]
 
 # Child processes find the checkout and the test envs, use one thread, and stay off the network.
-os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests" / "support"), str(ROOT)])
+FOLDERS = [str(ROOT / "tests" / "support"), str(ROOT), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, FOLDERS))
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

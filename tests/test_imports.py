@@ -6,7 +6,7 @@ from runs import ROOT
 
 from refrl.runner._moved import MOVED
 
-SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_joining"}
+SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_attributes", "_joining"}
 MAY_IMPORT = {
     "buffers": set(),
     "envs": set(),

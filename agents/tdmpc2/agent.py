@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl._joining import joined
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import bounded_action_size
 from refrl.agents.encoder import random_shift
@@ -29,8 +30,6 @@ class TDMPC2(Agent):
     With several, an observation is {"state": padded vector, "task": one-hot}.
     """
 
-    compiled_methods = ("learner.learn", "planner.refine")
-    captured_methods = ("planner.follow_prior",)
     policy_parts = ("model",)
 
     def __init__(
@@ -138,7 +137,7 @@ class TDMPC2(Agent):
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
         obs, task = self._split(obs)
         shape = (len(task), self.model.action_size)
-        if mode == "train" and self.progress.step < self.warmup_steps:
+        if mode == "train" and self._is_before(self.warmup_steps):
             action = (2 * random.uniform(shape, self.device) - 1) * self.model.action_masks[task]
         elif self.plans:
             z = self.model.encode(obs, task)
@@ -165,6 +164,7 @@ class TDMPC2(Agent):
             )
         return 0
 
+    @joined(cpu="eager")
     def update(self, buffer: ReplayBuffer) -> Metrics:
         batch = buffer.sample_windows(self.batch_size)
         steps = (self.horizon + 1, self.batch_size)
@@ -175,7 +175,7 @@ class TDMPC2(Agent):
         batch = batch._replace(obs=map_leaves(lambda x: x.unflatten(0, steps), obs))
         td_error, metrics = self.learner.learn(self.model, batch, task[: steps[1]], self._noise())
         buffer.update_priorities(batch.index, td_error)
-        self.updates += 1
+        self._count_updates()
         return metrics
 
     def _split(self, obs: Nest) -> tuple[Nest, Tensor]:

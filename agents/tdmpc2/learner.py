@@ -11,6 +11,7 @@ from refrl.agents.optimizer import Adam, gradients
 from refrl.agents.tdmpc2 import two_hot
 from refrl.agents.tdmpc2.model import WorldModel
 from refrl.buffers import Windows
+from refrl.hot import hot
 from refrl.nested import map_leaves
 
 
@@ -57,6 +58,7 @@ class Learner(nn.Module):
         self.model_optimizer = Adam([p for p in model.parameters() if p not in elsewhere], lr)
         self.prior_optimizer = Adam(model.prior.parameters(), lr, 1e-5, max_grad_norm)
 
+    @hot(cpu="compile")
     def learn(
         self, model: WorldModel, batch: Windows, task: Tensor, noise: Noise
     ) -> tuple[Tensor, Metrics]:

@@ -12,6 +12,7 @@ from refrl.agents.distributions import gumbel_noise
 from refrl.agents.tdmpc2 import two_hot
 from refrl.agents.tdmpc2.model import WorldModel
 from refrl.errors import InputError
+from refrl.hot import hot
 from refrl.randomness import RandomStream
 
 
@@ -63,6 +64,7 @@ class Planner:
             action = action + std[0, :, 0] * random.normal((envs, actions), device)
         return action.clamp(-1, 1), mean[:, :, 0].transpose(0, 1)
 
+    @hot(cpu="eager", gpu="capture")
     def follow_prior(self, z: Tensor, task: Tensor, noise: Tensor) -> Tensor:
         z = z.expand(-1, noise.shape[2], -1)
         actions = [self.model.policy(z, task, noise[0])[0]]
@@ -71,6 +73,7 @@ class Planner:
             actions.append(self.model.policy(z, task, step_noise)[0])
         return torch.stack(actions)
 
+    @hot(cpu="compile")
     def refine(
         self,
         z: Tensor,

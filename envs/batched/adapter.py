@@ -43,6 +43,7 @@ class SimulatorAdapter(TensorEnv):
     """Copies all that the simulator returns, since simulators overwrite their buffers."""
 
     backend = "adapter"
+    steps_on_device = True
 
     def __init__(self, env: Any, task: Task, num_envs: int, device: torch.device | str) -> None:
         self._env, self._task = env, task

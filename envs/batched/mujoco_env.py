@@ -68,4 +68,9 @@ class MujocoEnv(RigidBodyEnv):
         step = super().step(action.cpu())
         if self.device.type == "cpu":
             return step
-        return Step(*[map_leaves(lambda leaf: leaf.to(self.device), part) for part in step])
+        return Step(
+            *[
+                map_leaves(lambda leaf: leaf.to(self.device, non_blocking=True), part)
+                for part in step
+            ]
+        )

@@ -35,12 +35,12 @@ def choose_backend(
         "mujoco": num_envs >= MIN_MUJOCO_ENVS,
     }
     for backend, suitable in suits.items():
-        if suitable and not render and find_obstacle(task, backend) is None:
+        if suitable and not render and find_obstacle(task, backend, device) is None:
             return backend
     return "gymnasium"
 
 
-def find_obstacle(task: Task, backend: str) -> str | None:
+def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") -> str | None:
     """Why a batched back end cannot run the task as gymnasium would, or None if it can."""
     ports = PORTS[backend]
     if task.id not in ports:
@@ -58,7 +58,19 @@ def find_obstacle(task: Task, backend: str) -> str | None:
             return f"{key} has {', '.join(unknown)}, and it knows {', '.join(known) or 'none'}."
     if backend == "warp" and not (find_spec("mujoco_warp") and find_spec("warp")):
         return "MuJoCo Warp is not installed. `pip install mujoco-warp` adds it."
+    if backend == "warp" and torch.device(device).type == "cuda" and not _warp_finds_a_gpu():
+        return (
+            "Warp cannot use this GPU, most likely as the driver is older than Warp's CUDA. "
+            "Update the driver, or install the build of warp-lang for an older CUDA."
+        )
     return None
+
+
+def _warp_finds_a_gpu() -> bool:
+    import warp
+
+    warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
+    return bool(warp.is_cuda_available())
 
 
 def make_batched(
@@ -70,7 +82,7 @@ def make_batched(
             f"{backend!r} is not a batched back end: they are {', '.join(PORTS)}."
             f"{did_you_mean(backend, PORTS)}"
         )
-    if obstacle := find_obstacle(task, backend):
+    if obstacle := find_obstacle(task, backend, device):
         raise InputError(
             f"env.backend={backend} cannot run {task.id}: {obstacle} "
             "env.backend=auto picks a back end that can."

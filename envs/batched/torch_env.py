@@ -3,14 +3,17 @@
 import torch
 from torch import Tensor
 
+from refrl._joining import beforehand
+from refrl.envs.base import Step
 from refrl.envs.batched.base import BatchedEnv, Outcome
 from refrl.envs.batched.classic_tasks import CLASSIC_TASKS
 from refrl.envs.task import Task
+from refrl.hot import hot
 
 
 class TorchEnv(BatchedEnv):
     backend = "torch"
-    compiled_methods = traced_in_this_class = ("_advance",)
+    steps_on_device = True
 
     def __init__(
         self, task: Task, num_envs: int, device: torch.device | str, raw_actions: bool = False
@@ -25,8 +28,14 @@ class TorchEnv(BatchedEnv):
     def _new(self, values: list[list[float]]) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 
-    def _draw(self) -> Tensor:
-        return torch.empty_like(self._physics).uniform_(generator=self._generator)
+    @hot
+    def _advance(self, action: Tensor, noise: Tensor) -> Step:
+        return super()._advance(action, noise)
+
+    @beforehand
+    def _draw(self, *, out: Tensor | None = None) -> Tensor:
+        noise = torch.empty_like(self._physics) if out is None else out
+        return noise.uniform_(generator=self._generator)
 
     def _restart(self, ended: Tensor, noise: Tensor, obs: Tensor) -> Tensor:
         start = torch.addcmul(self._start_low, self._start_width, noise)

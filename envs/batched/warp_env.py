@@ -10,6 +10,7 @@ from torch import Tensor
 
 from refrl.envs.batched.base import Outcome
 from refrl.envs.batched.rigid_body import RigidBodyEnv
+from refrl.hot import hot
 
 # Room for each env's contacts and constraint rows: enough for every limb to touch the floor with
 # every joint at its limit. Humanoid has three times what it needs when thrashing on the ground.
@@ -31,7 +32,7 @@ class WarpEnv(RigidBodyEnv):
     """Replays the physics of a step as one graph, and never waits for the device."""
 
     backend = "warp"
-    compiled_methods = ("_measure",)
+    steps_on_device = True
 
     def _build(self, model: Any, names: tuple[str, ...]) -> dict[str, Tensor]:
         wp.config.log_level = max(wp.config.log_level, wp.LOG_WARNING)
@@ -84,6 +85,7 @@ class WarpEnv(RigidBodyEnv):
     def _forward(self, changed: Tensor) -> None:
         self._replay(self._forward_graph)
 
+    @hot(cpu="compile")
     def _measure(self, control: Tensor) -> tuple[Outcome, Tensor]:
         outcome, position = super()._measure(control)
         # Warp prints the fault. A NaN reward then stops the run, with no wait for the device here.

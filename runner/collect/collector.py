@@ -56,11 +56,19 @@ class Stepper:
 
     def step(self) -> tuple[dict[str, Nest], Step]:
         """One decision's transition and outcome."""
-        obs = self.obs
-        decision = self.agent.act(obs, self.agent_state, "train", self.random)
+        fields, outcome, self.agent_state = self._step_from(self.obs, self.agent_state)
+        self.obs = outcome.obs
+        return fields, outcome
+
+    def _step_from(self, obs: Nest, state: Nest) -> tuple[dict[str, Nest], Step, Nest]:
+        """With the agent's next state."""
+        decision = self.agent.act(obs, state, "train", self.random)
         outcome = self.env.step(decision.action)
-        self.obs, self.agent_state = outcome.obs, next_state(self.agent, decision, outcome)
-        return transition(obs, decision, outcome), outcome
+        return (
+            transition(obs, decision, outcome),
+            outcome,
+            next_state(self.agent, decision, outcome),
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -106,17 +114,19 @@ class LocalCollector(Collector):
         self.stepper.restart(seed)
 
     def collect(self, step: int) -> int:
-        fields, outcome = self.stepper.step()
-        self.buffer.add(fields)
         self.step = step + self.stride
-        self.tracker.record(fields["obs"], outcome, self.step)
+        self._decide()
         self.queued = self.tracker.queued
         return self.step
 
+    def _decide(self) -> None:
+        fields, outcome = self.stepper.step()
+        self.buffer.add(fields)
+        self.tracker.record(fields["obs"], outcome, self.step)
+
     def drain(self) -> None:
         self.queued = 0
-        for env, episode in self.tracker.drain():
-            self.means.add_episode(episode, self.env.task_names.get(env))
+        self.means._add_drained(self.tracker, self.env.task_names)
 
     def metrics(self) -> dict[str, float]:
         return self.means.take()

@@ -1,7 +1,7 @@
 """Adds the steps of parallel envs up into episodes, on the host."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,40 +40,64 @@ class EpisodeTracker:
         return len(self._queue)
 
     def record(self, acted_on: Nest, outcome: Step, step: int) -> None:
-        # A sum is finite only if its terms are, and is all that need be kept of an observation.
-        observed = (*leaves(acted_on), *leaves(outcome.next_obs))
-        sums = [x if x.numel() <= LARGEST_KEPT else x.flatten(1).sum(1) for x in observed]
-        info = [outcome.info[key] for key in self.info_keys]
-        self._queue.append([outcome.reward, outcome.terminated, outcome.truncated, *info, *sums])
-        self._steps.append(step)
+        self._put(self._columns(acted_on, outcome, LARGEST_KEPT), step)
 
     def drain(self, role: str = "env") -> list[tuple[int, Episode]]:
         """The episodes that ended since the last call, with their envs. Raises on a NaN or inf."""
-        if not self._queue:
-            return []
+        envs, values = self._drain(role)
+        episodes = (dict(zip(self.names, row, strict=True)) for row in values.tolist())
+        return list(zip(envs.tolist(), episodes, strict=True))
+
+    def _columns(self, acted_on: Nest, outcome: Step, largest_kept: int) -> list[Tensor]:
+        # A sum is finite only if its terms are, and is all that need be kept of an observation.
+        observed = (*leaves(acted_on), *leaves(outcome.next_obs))
+        sums = [x if x.numel() <= largest_kept else x.flatten(1).sum(1) for x in observed]
+        info = [outcome.info[key] for key in self.info_keys]
+        return [outcome.reward, outcome.terminated, outcome.truncated, *info, *sums]
+
+    def _packed(self, acted_on: Nest, outcome: Step) -> list[Tensor]:
+        """What `record` queues, as one [column, env] tensor, which leaves a device in one copy."""
+        return [torch.stack(self._columns(acted_on, outcome, 0))]
+
+    def _put(self, columns: list[Tensor], step: int) -> None:
+        self._queue.append(columns)
+        self._steps.append(step)
+
+    def _drain(self, role: str = "env") -> tuple[np.ndarray, np.ndarray]:
+        """As `drain`, in two arrays: each episode's env, and its values as [episode, name]."""
+        envs, values = [np.zeros(0, int)], [self.running[:0]]
+        if self._queue:
+            reward, ends, info = self._read(role)
+            start = 0
+            for stop in sorted({*(1 + np.flatnonzero(ends.any(1))).tolist(), len(ends)}):
+                self._add(reward[start:stop], [column[start:stop] for column in info])
+                envs.append(ended := ends[stop - 1].nonzero()[0])
+                values.append(self.running[ended])
+                self.running[ended], start = self._fresh, stop
+        return np.concatenate(envs), np.concatenate(values)
+
+    def _read(self, role: str) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Empty the queue into [time, env] rewards, ends and values of each info key."""
         columns = [torch.stack(column).cpu().numpy() for column in zip(*self._queue, strict=True)]
         steps, self._queue, self._steps = self._steps, [], []
-        reward, terminated, truncated, *rest = columns
+        reward, terminated, truncated, *rest = columns if columns[1:] else columns[0].swapaxes(0, 1)
         info, sums = rest[: len(self.info_keys)], rest[len(self.info_keys) :]
 
         bad_obs = ~np.all([np.isfinite(x).reshape(*reward.shape, -1).all(2) for x in sums], 0)
-        for time, env in np.argwhere(bad_obs | ~np.isfinite(reward))[:1]:
+        if (bad := bad_obs | ~np.isfinite(reward)).any():
+            time, env = np.argwhere(bad)[0]
             source = "observation" if bad_obs[time, env] else "reward"
             raise NonFiniteError(
                 f"The {source} of {role} {self.first_env + env} was NaN or infinite at step "
                 f"{steps[time]}. Make the env return finite values."
             )
-
-        episodes, start, ends = [], 0, terminated | truncated
-        for stop in sorted({*(1 + ends.any(1).nonzero()[0]).tolist(), len(ends)}):
-            self._add(reward[start:stop], [values[start:stop] for values in info])
-            episodes += [(env, self.close(env)) for env in ends[stop - 1].nonzero()[0].tolist()]
-            start = stop
-        return episodes
+        return reward, np.logical_or(terminated, truncated), info
 
     def _add(self, reward: np.ndarray, info: list[np.ndarray]) -> None:
         """[time, env] steps. They are summed in turn, so no return depends on when it is read."""
-        self.running[:, 0] = np.add.accumulate(np.vstack([self.running[:, 0], reward]))[-1]
+        returns = self.running[:, 0]
+        for row in reward:
+            returns += row
         self.running[:, 1] += self.action_repeat * len(reward)
         for column, values in enumerate(info, 2):
             for row in values:
@@ -96,10 +120,7 @@ class EpisodeTracker:
 def episode_metrics(episode: Episode, prefix: str, task: str | None) -> dict[str, float]:
     """The episode's values by metric name, without the info keys that it never reported."""
     for key in (key for key, value in episode.items() if math.isnan(value)):
-        warn(
-            f"An episode ended with no {key!r} in its info (log.info_keys). "
-            f"{prefix}/{key} averages only the episodes that have it."
-        )
+        _warn_of_missing(key, prefix)
     suffixes = ["", f"/{task}"] if task else [""]
     return {
         f"{prefix}/{key}{suffix}": value
@@ -107,6 +128,13 @@ def episode_metrics(episode: Episode, prefix: str, task: str | None) -> dict[str
         for suffix in suffixes
         if not math.isnan(value)
     }
+
+
+def _warn_of_missing(key: str, prefix: str) -> None:
+    warn(
+        f"An episode ended with no {key!r} in its info (log.info_keys). "
+        f"{prefix}/{key} averages only the episodes that have it."
+    )
 
 
 class TrainingMeans(Means):
@@ -117,6 +145,20 @@ class TrainingMeans(Means):
     def add_episode(self, episode: Episode, task: str | None) -> None:
         self.episodes += 1
         self.add(episode_metrics(episode, "train", task))
+
+    def _add_drained(self, tracker: EpisodeTracker, task_names: Mapping[int, str]) -> int:
+        """Add and count the tracker's new episodes, with the sums that `add_episode` would give."""
+        envs, values = tracker._drain()
+        self.episodes += len(envs)
+        groups = {"": np.ones(len(envs), bool)}
+        for task in dict.fromkeys(task_names.values()):
+            groups[f"/{task}"] = np.isin(envs, [e for e, t in task_names.items() if t == task])
+        for key, column in zip(tracker.names, values.T, strict=True):
+            if not (reported := ~np.isnan(column)).all():
+                _warn_of_missing(key, "train")
+            for suffix, members in groups.items():
+                self._add_many(f"train/{key}{suffix}", column[reported & members])
+        return len(envs)
 
     def take(self) -> dict[str, float]:
         return super().take() | {"train/episodes": self.episodes}

@@ -17,6 +17,8 @@ from refrl.runner.collect.meters import Means
 from refrl.runner.collect.video import VideoWriter
 from refrl.runner.console import warn
 
+MOST_UNREAD = 50  # Decisions.
+
 
 @dataclass
 class Evaluator:
@@ -55,6 +57,8 @@ class Evaluator:
         random = RandomStream(derive_seed(self.seed, "evaluation actions", step))
         episodes: list[tuple[int, Episode]] = []
         restarts: list[int] = []
+        on_host = env.device.type == "cpu"
+        stride = 1 if on_host or film else self._steps_between_reads()
         while owed.any():  # Once, unless an episode is cut: its env then waits for a reset of all.
             obs = env.reset(derive_seed(self.seed, "evaluation", step, *restarts))
             restarts = [len(episodes) + 1]
@@ -67,8 +71,13 @@ class Evaluator:
                     film(env.render())
                 decision = agent.act(obs, state, mode, random)
                 outcome = env.step(decision.action)
-                tracker.record(obs, outcome, step)
+                if on_host:
+                    tracker.record(obs, outcome, step)
+                else:
+                    tracker._put(tracker._packed(obs, outcome), step)
                 obs, state = outcome.obs, next_state(agent, decision, outcome)
+                if tracker.queued < stride:
+                    continue
                 ended, cut = tracker.drain("evaluation env"), self._cut(tracker, playing)
                 for index, episode in ended + cut:
                     film = None if index == 0 else film  # The video shows one episode.
@@ -77,6 +86,14 @@ class Evaluator:
                         owed[index] -= 1
                         playing[index] = owed[index] > 0 and index not in dict(cut)
         return episodes
+
+    def _steps_between_reads(self) -> int:
+        """A read waits for the GPU. Steps past the last episode that counts change no result."""
+        if self.env.max_episode_steps is None or not all(
+            simulator.steps_on_device for simulator in self.env.simulators()
+        ):
+            return 1
+        return min(MOST_UNREAD, -(-self.env.max_episode_steps // self.action_repeat))
 
     def _cut(self, tracker: EpisodeTracker, playing: np.ndarray) -> list[tuple[int, Episode]]:
         if self.env.max_episode_steps is not None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +23,12 @@ class Means:
         for name, value in values.items():
             total, count = self._totals.get(name, (0.0, 0))
             self._totals[name] = total + value, count + 1
+
+    def _add_many(self, name: str, values: np.ndarray) -> None:
+        if len(values):
+            total, count = self._totals.get(name, (0.0, 0))
+            in_turn = np.add.accumulate(np.concatenate([[total], values]))
+            self._totals[name] = float(in_turn[-1]), count + len(values)
 
     def take(self) -> dict[str, float]:
         """The means since the last call."""
@@ -52,10 +59,12 @@ class UpdateMeter(Means):
     def drain(self) -> None:
         """Add the queued metrics to the means. Raises on a NaN or infinity."""
         queue, self._queue = self._queue, []
-        tensors = [value for _, metrics in queue for value in metrics.values()]
+        tensors = [
+            value for _, metrics in queue for value in metrics.values() if torch.is_tensor(value)
+        ]
         values = iter(torch.stack(tensors).tolist() if tensors else [])
         for step, metrics in queue:
-            row = {name: next(values) for name in metrics}
+            row = {k: next(values) if torch.is_tensor(v) else float(v) for k, v in metrics.items()}
             if bad := sorted(name for name, value in row.items() if not math.isfinite(value)):
                 raise NonFiniteError(
                     f"The loss diverged at step {step}: {', '.join(bad)} became NaN or infinite. "

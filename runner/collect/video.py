@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import imageio_ffmpeg
 import numpy as np
 
 from refrl.errors import InputError, RefrlError
@@ -37,6 +36,8 @@ class VideoWriter:
             raise RefrlError(f"eval.video: ffmpeg could not write {self.path}") from error
 
     def _open(self, height: int, width: int) -> None:
+        import imageio_ffmpeg  # Only a run with videos needs it.
+
         # Ffmpeg would report a path that it cannot write only on its own terminal.
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_bytes(b"")

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from omegaconf import DictConfig
 
+from refrl._attributes import note_as_built
 from refrl.agents.base import Agent
 from refrl.envs.base import TensorEnv
 from refrl.envs.loading import load_callable
@@ -32,7 +33,8 @@ def build_env(
     config: DictConfig, device: torch.device, backend: str | None = None, copies: int | None = None
 ) -> TensorEnv:
     """The training envs, or `copies` of them. `backend`, from a checkpoint, replaces `auto`."""
-    if config.env.backend != "auto" or backend not in BACKENDS:
+    left_its_gpu = backend == "warp" and device.type == "cpu"  # Where it would crawl.
+    if config.env.backend != "auto" or backend not in BACKENDS or left_its_gpu:
         backend = config.env.backend
     return _make(config, num_envs=copies or config.env.num_envs, backend=backend, device=device)
 
@@ -99,7 +101,9 @@ def build_agent(
     if "tasks" in _parameters(agent_class):
         arguments["tasks"] = tasks
     torch.manual_seed(derive_seed(seed, "agent"))
-    return agent_class(observation_space, action_space, **arguments)
+    agent = agent_class(observation_space, action_space, **arguments)
+    note_as_built(agent)
+    return agent
 
 
 def load_class(section: str, target: str) -> Any:

@@ -7,6 +7,7 @@ import psutil
 import torch
 from omegaconf import DictConfig
 
+from refrl._attributes import note_as_built
 from refrl.agents.base import Agent
 from refrl.buffers import ReplayBuffer
 from refrl.buffers.experience import EXPERIENCE, load_experience
@@ -52,6 +53,7 @@ def build_buffer(
     def allocated(device: torch.device) -> Any:
         buffer = buffer_class(**arguments, device=device)
         buffer.allocate(example)
+        note_as_built(buffer)
         return buffer
 
     needed = allocated(torch.device("meta")).nbytes

@@ -48,11 +48,15 @@ class PolicyModule(nn.Module):
 class _NoNoise(RandomStream):
     """Agents draw noise and then zero it to act greedily. An export should hold no generator."""
 
-    def normal(self, shape: Sequence[int], device: torch.device) -> Tensor:
+    def normal(self, shape: Sequence[int], device: torch.device, **_: Any) -> Tensor:
         return torch.zeros(shape)
 
     def uniform(
-        self, shape: Sequence[int], device: torch.device, dtype: torch.dtype = torch.float32
+        self,
+        shape: Sequence[int],
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+        **_: Any,
     ) -> Tensor:
         return torch.full(shape, 0.5, dtype=dtype)
 

@@ -57,8 +57,7 @@ class SegmentCollector(RemoteCollector):
         return self.step
 
     def drain(self) -> None:
-        for env, episode in self.tracker.drain():
-            self._count_episode(env, episode)
+        self.received.trajectories += self.means._add_drained(self.tracker, self.team.task_names)
 
     def _order_ahead(self) -> None:
         while len(self.orders) < ORDERS_AHEAD:

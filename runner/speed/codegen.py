@@ -1,4 +1,4 @@
-"""Turns a trace into C++ with Inductor, choosing what suits small tensors on a CPU."""
+"""Turns a trace into C++ or GPU kernels with Inductor, choosing what suits small tensors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +13,15 @@ from refrl.runner.speed.products import product_options
 aten = torch.ops.aten
 CPU = torch.device("cpu")
 OPTIONS: dict[str, Any] = {
-    "size_asserts": False,  # `Traced` has checked the shapes.
+    "size_asserts": False,  # The caller has checked the shapes.
     "alignment_asserts": False,
     "cpp.use_decompose_tanh": True,  # By one exponential, which is as exact to 2e-7.
     "cpp.min_chunk_size": 8192,  # Below this, a second thread costs more than it gives.
+}
+GPU_OPTIONS: dict[str, Any] = {
+    "size_asserts": False,
+    # Timing a kernel that writes to the buffer would first copy the buffer.
+    "triton.autotune_pointwise": False,
 }
 # A product with a side of 1 is a loop that fuses with its neighbours, and needs no call of BLAS.
 LARGEST_FUSED_PRODUCT = 1 << 18
@@ -33,8 +38,9 @@ def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tens
         found.append((_arity(module), code := compile_fx_inner(module, *arguments, **options)))
         return code
 
+    options = GPU_OPTIONS if any(x.is_cuda for x in inputs) else OPTIONS | product_options(CPU)
     with torch.no_grad():
-        wrapped: Any = compile_fx(graph, inputs, inner, OPTIONS | product_options(CPU))
+        wrapped: Any = compile_fx(graph, inputs, inner, options)
     # The wrapper has work to do only if it changed the graph's inputs or outputs.
     if [arity for arity, _ in found] == [_arity(graph)]:
         return found[0][1].current_callable

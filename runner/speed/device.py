@@ -34,10 +34,14 @@ def configure_torch(device: str, threads: int | str) -> torch.device:
     )
     if resolved.type == "cuda":
         torch.cuda.set_device(resolved)
-        torch.backends.cudnn.allow_tf32 = False
+        _allow_tf32(False)
     else:
         _keep_freed_memory()
     return resolved
+
+
+def _allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 def _keep_freed_memory() -> None:

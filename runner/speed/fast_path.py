@@ -1,12 +1,4 @@
-"""The one place that owns compilation and graph capture.
-
-Agents, buffers and envs name their hot methods in `compiled_methods` and `captured_methods`. Such
-a method takes and returns fixed-shape tensors, updates its state in place, draws no random
-numbers and never waits for the device. `accelerate` swaps it for a faster equal. On a CPU, those
-in `traced_methods` are compiled in a way that makes each call cheaper, and so are those in
-`traced_in_this_class`. A subclass does not inherit that list, as its own Python would then run
-only once.
-"""
+"""Swaps the hot methods of agents, buffers and envs for faster equals. See `refrl.hot`."""
 
 import os
 import shutil
@@ -19,12 +11,16 @@ from typing import Any
 
 import torch
 
+from refrl._attributes import note_as_built
 from refrl.errors import InputError
-from refrl.runner.speed.cuda_graph import Graphed
-from refrl.runner.speed.traced import Traced
+from refrl.hot import _HotLists, _Mark, _marks_within
+from refrl.runner.speed._faster import Faster
+from refrl.runner.speed._variants import Tools
 
 # A cold compile takes 20 to 60 s on two cores, and saves 1 to 3 ms on each update.
 UPDATES_WORTH_COMPILING = 25_000
+# An estimate. A GPU's batches are large, and compiling also speeds up its envs and its buffer.
+UPDATES_WORTH_COMPILING_ON_A_GPU = 10_000
 
 
 def decide_compile(setting: bool | str, device: torch.device, updates: int) -> tuple[bool, str]:
@@ -34,7 +30,8 @@ def decide_compile(setting: bool | str, device: torch.device, updates: int) -> t
         raise InputError(f"compile=true needs {missing}. Install it, or use compile=false.")
     if isinstance(setting, bool):
         return setting, f"compile={str(setting).lower()}"
-    if updates < UPDATES_WORTH_COMPILING:
+    on_gpu = device.type == "cuda"
+    if updates < (UPDATES_WORTH_COMPILING_ON_A_GPU if on_gpu else UPDATES_WORTH_COMPILING):
         return False, f"{updates:,} updates would not repay compiling"
     if missing:
         return False, f"compiling needs {missing}"
@@ -53,38 +50,46 @@ def missing_compiler(device: torch.device) -> str | None:
 
 
 def accelerate(
-    parts: list[Any], compile: bool, cuda_graphs: bool, backend: Any = "inductor"
+    parts: list[Any],
+    compile: bool,
+    cuda_graphs: bool,
+    backend: Any = "inductor",
+    must_compile: bool = True,
 ) -> None:
-    """Replace the hot methods of `parts`, which must already be on their devices and loaded."""
+    """Replace the hot methods of `parts`, which must already be on their devices and loaded.
+
+    Without `must_compile`, a compiler's failure only gives a warning.
+    """
     if compile:
         torch.compiler.reset()  # Or a sweep's earlier jobs would count as recompiles.
         torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
+    tools = Tools(compile, cuda_graphs, backend, must_compile)
     for part in parts:
-        traced = _traced_methods(part) if part.device.type == "cpu" else ()
-        listed = (*part.compiled_methods, *part.captured_methods)
-        for name in dict.fromkeys((*listed, *traced)):
-            *path, attribute = name.split(".")
-            owner = reduce(getattr, path, part)
-            method = getattr(owner, attribute)
-            if compile and name in traced:
-                method = Traced(method, generate=backend == "inductor")
-            elif compile and name in part.compiled_methods:
-                method = _compiled(method, part.device, backend)
-            if cuda_graphs and part.device.type == "cuda":
-                method = Graphed(method)
-            setattr(owner, attribute, method)
+        device, marks = part.device, _hot_methods(part)
+        if marks:
+            note_as_built(part)
+        for name, mark in marks.items():
+            if tools.compiles(mark, device) or (tools.captures(device) and mark.gpu != "eager"):
+                *path, attribute = name.split(".")
+                owner = reduce(getattr, path, part)
+                vars(owner)[attribute] = Faster(getattr(owner, attribute), mark, device, tools)
 
 
-def _compiled(method: Any, device: torch.device, backend: Any) -> Any:
-    from refrl.runner.speed.products import product_options  # Inductor is slow to import.
-
-    options = product_options(device) if backend == "inductor" else None
-    return torch.compile(method, fullgraph=True, dynamic=False, backend=backend, options=options)
-
-
-def _traced_methods(part: Any) -> tuple[str, ...]:
-    own = vars(type(part)).get("traced_in_this_class", ())
-    # An instance may have had a method replaced, too.
-    intact = not any(callable(getattr(type(part), name, None)) for name in vars(part))
-    inherited = [x for x in getattr(part, "traced_methods", ()) if x not in part.compiled_methods]
-    return *inherited, *(own if intact else ())
+def _hot_methods(part: Any) -> dict[str, _Mark]:
+    """By dotted path: from the marks, unless the part's class sets one of the lists."""
+    lists = {name for name in vars(_HotLists) if not name.startswith("_")}
+    scopes = [part, *(base for base in type(part).__mro__ if base is not _HotLists)]
+    if not any(lists & vars(scope).keys() for scope in scopes):
+        return dict(_marks_within(part))
+    compiled, captured, inherited = (
+        getattr(part, f"{kind}_methods", ()) for kind in ("compiled", "captured", "traced")
+    )
+    traced = [name for name in inherited if name not in compiled]
+    traced += vars(type(part)).get("traced_in_this_class", ())
+    return {
+        name: _Mark(
+            "trace" if name in traced else "compile" if name in compiled else "eager",
+            "compile" if name in compiled else "capture" if name in captured else "eager",
+        )
+        for name in (*compiled, *captured, *traced)
+    }

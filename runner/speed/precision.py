@@ -1,10 +1,11 @@
-"""`precision=bf16`: the wide layers multiply in bfloat16, and all else stays in float32.
+"""The precision of matrix products. Under `tf32`, a GPU rounds their inputs to 10 bits.
 
-So weights, optimizers, losses and the narrow layers that give values and actions keep their
-precision. A value near 1,000 would otherwise be rounded to a multiple of 4.
+Under `bf16`, the wide layers multiply in bfloat16, and all else stays in float32. So weights,
+optimizers, losses and the narrow layers that give values and actions keep their precision. A value
+near 1,000 would otherwise be rounded to a multiple of 4.
 """
 
-from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
@@ -12,13 +13,16 @@ from torch import Tensor, nn
 
 from refrl.agents.networks import EnsembleLinear
 from refrl.errors import InputError
+from refrl.runner.speed.device import _allow_tf32
 
 # A layer with fewer inputs or outputs costs little.
 LEAST_WIDTH = 32
 
 
 def set_precision(agent: nn.Module, precision: str, device: torch.device) -> None:
-    if precision == "fp32":
+    if device.type == "cuda":
+        _allow_tf32(precision == "tf32")
+    if precision != "bf16":
         return
     if lack := missing_bf16(device):
         raise InputError(
@@ -32,7 +36,7 @@ def set_precision(agent: nn.Module, precision: str, device: torch.device) -> Non
             "this agent has none. Use precision=fp32."
         )
     for layer in layers:
-        layer.forward = _in_bf16(layer.forward, device.type)
+        layer.forward = MethodType(_in_bf16, layer)  # A deep copy is bound to the layer's copy.
 
 
 def missing_bf16(device: torch.device) -> str | None:
@@ -51,10 +55,7 @@ def _is_wide(layer: nn.Module) -> bool:
     return is_linear and min(layer.get_parameter("weight").shape[-2:]) >= LEAST_WIDTH
 
 
-def _in_bf16(forward: Callable[..., Tensor], device: str) -> Callable[..., Tensor]:
-    def lowered(*inputs: Any) -> Tensor:
-        # A cached copy of the weights would outlive their update in a CUDA graph.
-        with torch.autocast(device, torch.bfloat16, cache_enabled=False):
-            return forward(*inputs).float()
-
-    return lowered
+def _in_bf16(layer: nn.Module, x: Tensor, *more: Any) -> Tensor:
+    # A cached copy of the weights would outlive their update in a CUDA graph.
+    with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+        return type(layer).forward(layer, x, *more).float()

@@ -9,7 +9,8 @@ import torch
 from omegaconf import DictConfig
 
 from refrl.randomness import derive_seed, seed_globals
-from refrl.runner.collect.collector import Collector, LocalCollector
+from refrl.runner.collect._joined import JoinedCollector, local_collector
+from refrl.runner.collect.collector import Collector
 from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.console import say, warn
 from refrl.runner.loop import Loop
@@ -28,6 +29,7 @@ from refrl.runner.settings.collector import whole_episodes
 from refrl.runner.settings.config import plain, task_label
 from refrl.runner.settings.launch import tuned_file
 from refrl.runner.speed import fast_path
+from refrl.runner.speed.cuda_graph import _release_graphs
 from refrl.runner.speed.device import configure_torch
 from refrl.runner.speed.precision import set_precision
 from refrl.runner.start.init_from import start_from
@@ -43,8 +45,11 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     chosen = saved["choices"] if saved else {}
 
     seed_globals(derive_seed(config.seed, "globals"))
+    backend = chosen.get("backend")
+    if backend == "mujoco" and chosen["device"] == "cpu" and device.type == "cuda" and not remote:
+        backend = None  # `auto` chooses again. Warp can take the episodes over.
     build = build_specimen if remote else build_env
-    env = resources.enter_context(closing(build(config, device, chosen.get("backend"))))
+    env = resources.enter_context(closing(build(config, device, backend)))
     settings = plain(config.agent)
     if config.offline:  # Each step is then one update.
         settings |= {"warmup_steps": 0, "updates_per_step": 1}
@@ -95,7 +100,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         collector = start_collector(config, env, agent, buffer, chosen.get("backend"), resources)
         record.choices["backend"] = collector.team.backend
     elif not config.offline:
-        collector = LocalCollector(env, agent, buffer, **counting)
+        collector = local_collector(env, agent, buffer, **counting)
     evaluator = Evaluator(
         eval_env,
         config.eval.episodes,
@@ -112,6 +117,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     ended = agent.progress.schedule_steps
     if config.steps > ended and config.agent.get("anneal_lr"):
         warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
+    resources.callback(_release_graphs)
     _accelerate(loop, device, saved)
     if config.profile:
         resources.callback(Profile(loop).show)
@@ -136,4 +142,6 @@ def _accelerate(loop: Loop, device: torch.device, saved: dict[str, Any] | None) 
         "schedule_steps": loop.agent.progress.schedule_steps,
     }
     parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), *loop.record.env.simulators()]
-    fast_path.accelerate(parts, compile, config.cuda_graphs)
+    parts += [loop.collector] if isinstance(loop.collector, JoinedCollector) else []
+    fast_path.accelerate(parts, compile, config.cuda_graphs, must_compile=config.compile is True)
+    fast_path.accelerate([*loop.evaluator.env.simulators()], False, config.cuda_graphs)

@@ -8,10 +8,25 @@ from typing import Any
 
 import torch
 
+from refrl._joining import current
 from refrl.runner.console import say
 from refrl.runner.loop import Loop
 
 RECENT_CALLS = 1001
+
+
+class _Timed:
+    """An audit looks through it, so the same methods are compiled and joined as without it."""
+
+    def __init__(self, timed: Callable[..., Any], function: Callable[..., Any]) -> None:
+        self._timed, self._function = timed, function
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self._function
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._timed(*args, **options)
 
 
 class Profile:
@@ -51,7 +66,7 @@ class Profile:
 
     def _timed(self, section: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any, **options: Any) -> Any:
-            if self._evaluating:
+            if self._evaluating or current.audit or current.in_graph:
                 return function(*args, **options)
             self._evaluating = section == "evaluating"
             self._inner.append(0)
@@ -65,7 +80,7 @@ class Profile:
                 return iter(self._timed(section, result.__next__), None)
             return result
 
-        return timed
+        return _Timed(timed, function)
 
     def _count(self, section: str, elapsed: float) -> None:
         own = elapsed - self._inner.pop()

@@ -1,0 +1,75 @@
+"""The plain attributes of a part, and which of them have changed since it was built."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+HEAP_TYPE = 1 << 9  # The flag of a class that is written in Python.
+# Objects of these packages look after their own state.
+FOREIGN = {"torch", "gymnasium", "numpy", "mujoco", "warp", *sys.stdlib_module_names}
+
+
+def is_plain_object(value: Any) -> bool:
+    """An instance of a class written in Python, such as a module or a dataclass of settings."""
+    in_python = all(base.__flags__ & HEAP_TYPE for base in type(value).__mro__[:-1])
+    return in_python and hasattr(value, "__dict__")
+
+
+def holders(part: Any) -> Iterator[tuple[str, Any]]:
+    """`part`, and the modules and helpers within it, each with a path that ends in a dot."""
+    packages = {_package(base) for base in type(part).__mro__}
+
+    def is_helper(value: Any) -> bool:
+        """An object of the user's own, or of the part's package. A library's is left alone."""
+        kind = type(value)
+        if not is_plain_object(value) or _package(kind) in FOREIGN:
+            return False
+        file = str(getattr(sys.modules.get(kind.__module__), "__file__", ""))
+        ours = _package(kind) in packages or "-packages" not in file
+        return ours and not kind.__module__.startswith(("refrl.runner.", "refrl.randomness"))
+
+    found, seen = [("", part)], {id(part)}
+    for path, holder in found:
+        yield path, holder
+        own = vars(holder)
+        children = own.get("_modules", {}) | {k: v for k, v in own.items() if is_helper(v)}
+        for name, child in children.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                found.append((f"{path}{name}.", child))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def note_as_built(part: Any) -> None:
+    """From now on, `has_changed` compares with the values that `part` has now."""
+    for _, holder in holders(part):
+        own = vars(holder)
+        kept = {k: v for k, v in own.items() if isinstance(v, int | float | tuple)}
+        kept |= {k: v.detach().clone() for k, v in own.items() if _is_small_tensor(v)}
+        own.setdefault("_as_built", kept)
+
+
+def has_changed(own: dict[str, Any], name: str) -> bool:
+    """Whether the attribute in the `__dict__` of a holder is new, or no longer as it was built."""
+    if "_as_built" not in own:
+        return False
+    now, before = own[name], own["_as_built"].get(name)
+    if isinstance(now, Tensor):
+        alike = isinstance(before, Tensor) and before.dtype == now.dtype
+        return not (alike and torch.equal(before.cpu(), now.cpu()))
+    return type(now) is not type(before) or now != before
+
+
+def _is_small_tensor(value: Any) -> bool:
+    """A larger tensor is not copied, and always counts as changed."""
+    return isinstance(value, Tensor) and value.numel() <= 4096
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]

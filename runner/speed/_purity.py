@@ -1,0 +1,76 @@
+"""Which modules, classes and functions give the same result on every call, and change nothing."""
+
+import sys
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GenericAlias,
+    MethodDescriptorType,
+    ModuleType,
+    UnionType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import torch
+
+from refrl._attributes import HEAP_TYPE, is_plain_object
+
+PURE = {"torch", "builtins", "math", "operator", "_operator", "functools", "_functools"}
+PURE |= {"itertools", "collections", "contextlib", "copy", "dataclasses", "typing", "abc", "enum"}
+IMPURE_BUILTINS = {"print", "open", "input", "breakpoint", "exec", "eval", "globals", "vars"}
+IMPURE_BUILTINS |= {"__import__"}
+# What carries out a hot method, and is no part of it.
+MACHINERY = ("refrl.runner.speed.", "refrl._joining", "refrl.runner.start.profiling")
+STATEFUL = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
+C_FUNCTIONS = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
+
+
+def home(value: Any) -> str:
+    """The name of the module that defines a function, a class or a module."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):  # A wrapper takes the `__module__` of what it wraps.
+        return str(value.__globals__.get("__name__"))
+    owner = getattr(value, "__objclass__", None) or getattr(value, "__self__", None)
+    if isinstance(value, C_FUNCTIONS) and isinstance(owner, type | ModuleType):
+        return home(owner)
+    return str(getattr(value, "__module__", None))
+
+
+def is_trusted(module: str) -> bool:
+    """Whether its lines go unread. `objection` decides what of these a method may use."""
+    root = module.partition(".")[0]
+    return root in PURE or root in sys.stdlib_module_names or module.startswith(MACHINERY)
+
+
+def own_classes(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if not is_trusted(base.__module__)]
+
+
+def is_stand_in(value: Any) -> bool:
+    """A faster or a timed method, which inside another method only calls what it wraps."""
+    return type(value).__module__.startswith(MACHINERY) and hasattr(type(value), "__wrapped__")
+
+
+def is_operator(value: Any) -> bool:
+    """Such as one of `torch.ops`, an `itemgetter` or a type hint."""
+    hint = isinstance(value, UnionType | GenericAlias)
+    return hint or type(value).__module__ in ("torch._ops", "operator", "typing")
+
+
+def objection(value: Any) -> str | None:
+    """Why a hot method cannot use `value`, which is no plain value, tensor or container."""
+    if isinstance(value, (FunctionType, ModuleType, type, *C_FUNCTIONS)):
+        root = home(value).partition(".")[0]
+        if isinstance(value, C_FUNCTIONS):
+            fits = root in PURE and not (root == "builtins" and value.__name__ in IMPURE_BUILTINS)
+        else:
+            in_python = not isinstance(value, type) or bool(value.__flags__ & HEAP_TYPE)
+            fits = root in PURE or (in_python and root not in (*sys.stdlib_module_names, "numpy"))
+        return None if fits else "whose result or effect a graph cannot repeat"
+    kind = type(value)
+    watchable = is_plain_object(value) and not isinstance(value, STATEFUL) and not objection(kind)
+    if watchable or is_operator(value):
+        return None
+    return f"a {kind.__name__} of {kind.__module__}, whose changes a graph cannot follow"
