@@ -22,6 +22,8 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("real_gpu" if hasattr(torch.cuda, "is_emulated") else "emulated"):
+        pytest.skip("is for the other kind of GPU, real or emulated")
 
 
 @pytest.fixture(autouse=True)

@@ -54,9 +54,10 @@ def is_stand_in(value: Any) -> bool:
 
 
 def is_operator(value: Any) -> bool:
-    """Such as one of `torch.ops`, an `itemgetter` or a type hint."""
-    hint = isinstance(value, UnionType | GenericAlias)
-    return hint or type(value).__module__ in ("torch._ops", "operator", "typing")
+    """Such as one of `torch.ops`, an `itemgetter`, a named tuple's field or a type hint."""
+    kind = type(value)
+    plain = isinstance(value, UnionType | GenericAlias) or kind.__name__ == "_tuplegetter"
+    return plain or kind.__module__ in ("torch._ops", "operator", "typing")
 
 
 def objection(value: Any) -> str | None:

@@ -5,18 +5,16 @@ import subprocess
 from functools import partial
 from types import SimpleNamespace
 
-import fake_cuda
+import operations
 import pytest
 import torch
 from agent_parts import MODEL_FREE_PAIRS, PAIRS, SOME_PAIRS, Cycle
-from runs import TINY, assert_same_run, command_line
-from torch._dynamo.testing import CompileCounterWithBackend
+from runs import TINY, assert_same_run, command_line, train
 
+from refrl.agents.td3 import TD3
 from refrl.buffers import ReplayBuffer
-from refrl.errors import InputError
+from refrl.errors import InputError, RefrlError
 from refrl.runner.speed import fast_path
-from refrl.runner.speed import traced as traced_module
-from refrl.runner.speed.cuda_graph import Graphed
 from refrl.runner.speed.device import configure_torch, resolve_device
 from refrl.runner.speed.fast_path import UPDATES_WORTH_COMPILING as MANY
 from refrl.runner.speed.fast_path import accelerate, decide_compile, missing_compiler
@@ -33,11 +31,13 @@ def _restore_torch():
 
 def assert_compiled_equals_eager(kind, buffer, backend, **settings):
     eager, compiled = (Cycle(kind, buffer, **settings) for _ in range(2))
-    accelerate(compiled.parts, compile=True, cuda_graphs=True, backend=backend)
+    compiled.accelerate(compile=True, backend=backend)
     for _ in range(2):
         torch.testing.assert_close(compiled.outcome(8), eager.outcome(8), rtol=2e-3, atol=2e-4)
         for part in compiled.parts:  # Loading is no reason to compile again.
             part.load_state_dict(part.state_dict())
+    assert compiled.causes() == {}
+    assert not any(method._retraces for method in compiled.hot_methods().values())
 
 
 @pytest.mark.parametrize(
@@ -50,34 +50,15 @@ def assert_compiled_equals_eager(kind, buffer, backend, **settings):
                 ("sac", "replay", {"rich": True, "layer_norm": True, "learn_temperature": False}),
                 ("td3", "per", {"rich": True, "layer_norm": True, "num_critics": 3}),
                 ("discrete_sac", "lap", {"rich": True}),
-                ("discrete_ppo", "rollout", {"rich": True, "target_kl": 1.0}),
+                ("discrete_ppo", "rollout", {"rich": True, "advantage_scope": "rollout"}),
                 ("tdmpc2", "per", {"rich": True}),
                 ("multitask_tdmpc2", "sequence", {"episodic": False, "dropout": 0}),
             ]
         ],
     ],
 )
-def test_an_update_is_one_graph_that_equals_eager_code(monkeypatch, kind, buffer, settings):
-    monkeypatch.setattr(fast_path, "_traced_methods", lambda part: ())  # As on a GPU.
-    counter = CompileCounterWithBackend("aot_eager")
-    assert_compiled_equals_eager(kind, buffer, counter, **settings)
-    # The env's step and the update. TD3 has one update with the actor's step and one without.
-    # TD-MPC2 also has the planner's iteration.
-    assert counter.frame_count == (3 if kind.endswith(("td3", "tdmpc2")) else 2)
-
-
-@pytest.mark.parametrize(
-    ("kind", "buffer", "settings"),
-    [
-        *[(*pair, {}) for pair in MODEL_FREE_PAIRS],
-        ("td3", "per", {"rich": True, "layer_norm": True, "num_critics": 3}),
-        ("discrete_ppo", "rollout", {"rich": True, "advantage_scope": "rollout"}),
-    ],
-)
-def test_the_traces_that_a_cpu_compiles_equal_eager_code(monkeypatch, kind, buffer, settings):
-    monkeypatch.setattr(torch, "compile", lambda method, **_: method)
-    monkeypatch.setattr(traced_module, "MOST_RETRACES", 0)
-    assert_compiled_equals_eager(kind, buffer, "none", **settings)
+def test_every_stock_method_passes_the_audit_and_equals_eager_code(kind, buffer, settings):
+    assert_compiled_equals_eager(kind, buffer, "aot_eager", **settings)
 
 
 @pytest.mark.parametrize("how", ["subclass", "instance"])
@@ -96,13 +77,6 @@ def test_python_that_a_user_adds_to_a_buffer_runs_on_every_step(how):
     accelerate([cycle.buffer], compile=True, cuda_graphs=False, backend="none")
     cycle.run(3)
     assert calls == [0, 1, 2]
-
-
-def test_only_the_class_that_asks_for_it_has_its_update_traced():
-    ours, theirs = (Cycle("td3", "replay").agent for _ in range(2))
-    theirs.__class__ = type("Mine", (type(ours),), {})
-    accelerate([ours, theirs], compile=True, cuda_graphs=False, backend="eager")
-    assert [isinstance(a._learn, traced_module.Traced) for a in (ours, theirs)] == [True, False]
 
 
 @pytest.mark.slow
@@ -146,7 +120,7 @@ def test_a_cycle_never_waits_and_stays_on_its_device(monkeypatch, kind, buffer):
     warm_up = {} if buffer == "rollout" else {"warmup_steps": 2 * Cycle.ENVS}
     cycle = Cycle(kind, buffer, "meta", rich=(kind, buffer) in SOME_PAIRS, **warm_up)
     cycle.run(1)  # The first write allocates.
-    with fake_cuda.Watch() as watch:
+    with operations.Watch() as watch:
         updates = cycle.run(5 if buffer == "rollout" else 3)
     assert len(updates) == (4 if kind.endswith("tdmpc2") else 2)  # It makes up for its warm-up.
     assert watch.waiting == []
@@ -156,7 +130,7 @@ def test_a_cycle_never_waits_and_stays_on_its_device(monkeypatch, kind, buffer):
 def test_the_kl_stop_waits_once_an_epoch():
     cycle = Cycle("ppo", "rollout", epochs=3, target_kl=100.0)
     cycle.run(2)
-    with fake_cuda.Watch() as watch:
+    with operations.Watch() as watch:
         cycle.run(1)
     assert len(watch.waiting) == 3
 
@@ -165,7 +139,7 @@ def test_the_kl_stop_waits_once_an_epoch():
 def test_state_keeps_its_addresses_through_updates_and_loads(kind, buffer):
     def tensors():
         states = [*cycle.agent.parameters(), *cycle.agent.buffers(), cycle.buffer.storage]
-        return [x.detach() for x in fake_cuda.tensors_of(states)]
+        return [x.detach() for x in operations.tensors_of(states)]
 
     cycle, other = Cycle(kind, buffer), Cycle(kind, buffer, seed=1)
     cycle.run(1)
@@ -178,21 +152,36 @@ def test_state_keeps_its_addresses_through_updates_and_loads(kind, buffer):
     assert [x.data_ptr() for x in tensors()] == [x.data_ptr() for x in before]
 
 
-@pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.parametrize("cuda_graphs", [False, True])
-@pytest.mark.parametrize("device", [CPU, CUDA], ids=str)
-def test_only_the_named_methods_are_replaced(monkeypatch, compile, cuda_graphs, device):
-    fake_cuda.install(monkeypatch)
-    monkeypatch.setattr(torch, "compile", lambda method, **_: f"compiled {method}")
-    names = {"compiled_methods": ("learn",), "captured_methods": ("choose",)}
-    names["traced_methods"] = ("learn",)  # Being compiled comes first.
-    part = SimpleNamespace(device=device, learn="learn", choose="choose", **names)
-    accelerate([part], compile, cuda_graphs)
-    methods = [part.learn, part.choose]
-    if cuda_graphs and device == CUDA:
-        assert all(isinstance(method, Graphed) for method in methods)
-        methods = [method.function for method in methods]
-    assert methods == ["compiled learn" if compile else "learn", "choose"]
+def test_a_list_that_a_class_sets_decides_for_that_class():
+    class Listing(TD3):
+        compiled_methods, captured_methods = ("_learn",), ()
+        traced_methods = traced_in_this_class = ()
+
+    stock, agent = (Cycle("td3", "replay").agent for _ in range(2))
+    assert (stock.compiled_methods, stock.captured_methods) == (("_learn",), ("_choose",))
+    agent.__class__ = Listing
+    accelerate([agent], compile=True, cuda_graphs=False, backend="eager")
+    assert {"_learn", "_choose", "update"} & vars(agent).keys() == {"_learn"}
+
+
+@pytest.mark.parametrize("compile", ["auto", "true"])
+def test_a_compiler_that_fails_stops_only_a_run_that_insists(
+    tmp_path, monkeypatch, capsys, compile
+):
+    def too_old(*_):
+        raise RuntimeError("C++ compile error\ng++: error: unrecognized option '-std=c++20'")
+
+    monkeypatch.setattr("refrl.runner.speed.codegen.generate", too_old)
+    monkeypatch.setattr(fast_path, "UPDATES_WORTH_COMPILING", 0)
+    monkeypatch.setattr(fast_path, "missing_compiler", lambda device: None)
+    if compile == "true":
+        with pytest.raises(RefrlError, match=r"(?s)std=c\+\+20.*compile=false"):
+            train(tmp_path, *TINY["sac"], "compile=true")
+        return
+    train(tmp_path / "auto", *TINY["sac"])
+    assert "".join(capsys.readouterr()).count("goes on without compiling") == 1
+    train(tmp_path / "eager", *TINY["sac"], "compile=false")
+    assert_same_run(tmp_path / "auto", tmp_path / "eager")
 
 
 @pytest.fixture

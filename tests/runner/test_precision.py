@@ -70,7 +70,19 @@ def test_it_is_refused_where_it_would_change_nothing(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_on_a_gpu_it_learns_pendulum(tmp_path):
     if lack := precision.missing_bf16(torch.device("cuda")):
         pytest.skip(f"needs {lack}")
     assert train(tmp_path, "device=cuda", "precision=bf16", "eval.episodes=50") > -200
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("override", "tf32"),
+    [("preset=gpu", True), ("precision=fp32", False), ("precision=tf32", True)],
+)
+def test_a_gpu_rounds_its_products_only_under_tf32(tmp_path, override, tf32):
+    torch.backends.cuda.matmul.allow_tf32 = not tf32
+    train(tmp_path, *TINY["ppo"], "env.num_envs=2", "steps=40", "device=cuda", override)
+    assert torch.backends.cuda.matmul.allow_tf32 is torch.backends.cudnn.allow_tf32 is tf32

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
+from refrl._attributes import note_as_built
 from refrl.buffers import PrioritizedBuffer
-from refrl.errors import RefrlError
 from refrl.runner.speed.fast_path import accelerate
 from refrl.runner.speed.traced import MOST_RETRACES, Traced
 
@@ -143,24 +143,39 @@ def test_tracing_itself_changes_no_state(generate):
 
 
 def test_a_branch_on_the_state_is_never_baked_in():
-    with pytest.raises(RuntimeError, match="data-dependent"):
-        Traced(Counter().branch, False)(torch.ones(()))
+    counter = Counter()
+    traced = Traced(counter.branch, False)
+    assert traced(torch.ones(())) == -1
+    counter.count += 2
+    assert traced(torch.ones(())) == 1
+    assert "branches on a tensor" in traced.cause
 
 
-def test_an_assignment_is_an_error_never_a_lost_value():
-    with pytest.raises(RefrlError, match=r"Holder\.last is assigned"):
-        Traced(Holder().remember, False)(torch.ones(()))
+def test_an_assignment_is_never_lost():
+    holder = Holder()
+    traced = Traced(holder.remember, False)
+    for value in range(3):
+        traced(torch.tensor(value))
+        assert holder.last == value + 1
+    assert "assigns Holder.last" in traced.cause
 
 
-def test_a_constant_that_keeps_changing_is_an_error():
+def test_a_number_that_is_annealed_stays_fast():
+    note_as_built(holder := Holder())
+    traced = Traced(holder.product, False)
+    for step in range(3 * MOST_RETRACES):
+        holder.number = 0.5**step
+        assert traced(torch.ones(())) == 0.5**step
+    assert traced.cause is None
+
+
+def test_another_value_that_keeps_changing_ends_the_tracing():
     holder = Holder()
     traced = Traced(holder.product, False)
-    for number in range(MOST_RETRACES + 1):
-        holder.number = number
+    for number in range(MOST_RETRACES + 3):
+        holder.terms = [number]
         assert traced(torch.ones(())) == number
-    holder.number = -1
-    with pytest.raises(RefrlError, match=r"Holder\.number as a constant"):
-        traced(torch.ones(()))
+    assert "Holder.terms, which keeps changing" in traced.cause
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from omegaconf import OmegaConf
 
+from refrl._attributes import holders
 from refrl.agents.base import Progress
 from refrl.buffers import LapBuffer, PrioritizedBuffer, ReplayBuffer, RolloutBuffer, SequenceBuffer
 from refrl.envs.batched.select import make_batched
@@ -13,9 +14,11 @@ from refrl.envs.history import History
 from refrl.envs.multitask import MultitaskEnv, shared_spaces
 from refrl.envs.task import Task
 from refrl.nested import map_leaves
-from refrl.runner.collect.collector import LocalCollector
-from refrl.runner.parts.build import build_agent, describe_tasks
+from refrl.runner.collect._joined import local_collector
+from refrl.runner.parts.build import build_agent, describe_tasks, example_transition
 from refrl.runner.settings.launch import CONFIG_FOLDER
+from refrl.runner.speed._faster import Faster
+from refrl.runner.speed.fast_path import accelerate
 
 OFF_POLICY = ["sac", "discrete_sac", "td3"]
 AGENTS = [*OFF_POLICY, "ppo"]
@@ -162,10 +165,23 @@ class Cycle:
             windows = windows | {"history": 2 if rich else 1}
             self.buffer = buffer_class(32, **arguments, **windows, **shared)
             self.agent.updates_per_step = 1 / self.ENVS
-        self.collector = LocalCollector(
+        self.buffer.allocate(example_transition(env, self.agent))
+        self.collector = local_collector(
             env, self.agent, self.buffer, seed=seed, action_repeat=1, info_keys=[]
         )
         self.parts = [self.agent, self.buffer, *env.simulators()]
+
+    def accelerate(self, compile, backend="inductor"):
+        accelerate([*self.parts, self.collector], compile, cuda_graphs=True, backend=backend)
+
+    def hot_methods(self):
+        """After `accelerate`, by name."""
+        owners = (x for part in (*self.parts, self.collector) for _, x in holders(part))
+        return {k: v for x in owners for k, v in vars(x).items() if isinstance(v, Faster)}
+
+    def causes(self):
+        """Why methods stayed eager, or did not join."""
+        return {name: method.cause for name, method in self.hot_methods().items() if method.cause}
 
     def run(self, decisions):
         """Returns each update's metrics."""

@@ -21,6 +21,12 @@ class Port(NamedTuple):
         return make_batched(Task(self.id, **settings), self.backend, num_envs, self.device)
 
 
+def marks_of(backend, id, device):
+    marks = [pytest.mark.slow] * (backend == "warp") + [pytest.mark.gpu] * (device == "cuda")
+    repeats_the_cpu = (backend, device) == ("warp", "cuda") and id != "InvertedPendulum-v5"
+    return marks + [pytest.mark.real_gpu] * repeats_the_cpu
+
+
 def pytest_generate_tests(metafunc):
     """`port` takes every task on every back end, or those of the test's `ports` attribute."""
     if "port" not in metafunc.fixturenames:
@@ -30,7 +36,7 @@ def pytest_generate_tests(metafunc):
         pytest.param(
             Port(backend, id, device),
             id=f"{backend}-{id}-{device}",
-            marks=[pytest.mark.slow] * (backend == "warp") + [pytest.mark.gpu] * (device == "cuda"),
+            marks=marks_of(backend, id, device),
         )
         for backend, ids in PORTS.items()
         for id in ids

@@ -85,7 +85,14 @@ def test_warp_reads_no_value_and_has_fixed_shapes(port, random_action):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("backend", "id"), [("torch", "CartPole-v1"), ("warp", "Ant-v5")])
+@pytest.mark.parametrize(
+    ("backend", "id"),
+    [
+        ("torch", "CartPole-v1"),
+        ("warp", "InvertedPendulum-v5"),
+        pytest.param("warp", "Ant-v5", marks=pytest.mark.real_gpu),
+    ],
+)
 def test_a_gpu_step_never_synchronises_and_follows_the_current_stream(backend, id, random_action):
     if backend == "warp":
         pytest.importorskip("mujoco_warp")

@@ -1,0 +1,80 @@
+"""How much the host does for the GPU's presets. Smaller networks and batches change no count."""
+
+from contextlib import ExitStack
+
+import pytest
+import runs
+
+from refrl.runner.output.folder import RunFolder
+from refrl.runner.settings.config import checked
+from refrl.runner.start.assembly import assemble
+
+pytestmark = [pytest.mark.gpu, pytest.mark.emulated]
+SAC = ["agent=sac", "buffer=per", "agent.batch_size=64", "agent.warmup_steps=1024"]
+PPO = ["agent=ppo", "env=CartPole-v1", "env.num_envs=64", "agent.batch_size=256"]
+
+
+@pytest.fixture
+def loop(tmp_path, request):
+    small = ["preset=gpu", "device=cuda", "agent.hidden=[8,8]", "buffer.capacity=20000"]
+    config = runs.compose(*small[: -1 if "agent=ppo" in request.param else None], *request.param)
+    config.out = str(tmp_path)
+    with RunFolder(config := checked(config)) as folder, ExitStack() as resources:
+        yield assemble(config, folder, resources)
+
+
+def counted(work, times):
+    """Launches outside graphs, replays and waits, for each time."""
+    from emulated_gpu import COUNTS
+
+    COUNTS.clear()
+    for _ in range(times):
+        work()
+    return [COUNTS[kind] / times for kind in ("launch", "replay", "wait")]
+
+
+def step(loop):
+    loop._move_to(loop._collect())
+
+
+def learn(loop):
+    for _ in range(due := loop.agent.updates_due(loop.buffer)):
+        loop.meter.record(loop.agent.update(loop.buffer), loop.step)
+    return due
+
+
+def both_ways(overrides):
+    ways = [[*overrides, f"compile={compile}"] for compile in ("true", "false")]
+    return pytest.mark.parametrize("loop", ways, ids=["compiled", "eager"], indirect=True)
+
+
+@both_ways(SAC)
+def test_sacs_step_and_its_four_updates(loop):
+    def iteration():
+        step(loop)
+        updates.append(learn(loop))
+
+    updates = []
+    counted(iteration, 7)
+    launches, replays, waits = counted(iteration, 3)
+    print(launches, replays)
+    assert updates[-3:] == [4, 4, 4]
+    assert (launches <= 20, replays, waits) == (True, 5, 0), launches
+
+
+@both_ways(PPO)
+def test_ppos_step_and_its_update(loop):
+    for _ in range(6):
+        before = loop.agent.updates
+        launches, replays, waits = counted(lambda: step(loop), loop.buffer.rows)
+        of_update = counted(lambda: learn(loop), 1)
+    print(launches, replays, of_update)
+    assert loop.agent.updates - before == 32
+    assert (launches <= 4, replays, waits) == (True, 1, 0), launches
+    assert (of_update[0] <= 100, of_update[1] <= 32, of_update[2]) == (True, True, 0), of_update
+
+
+@pytest.mark.parametrize("loop", [[*SAC, "compile=false", "eval.backend=torch"]], indirect=True)
+def test_evaluation_waits_once_in_fifty_steps(loop):
+    loop.evaluator.evaluate(loop.agent, 0)
+    assert counted(lambda: loop.evaluator.evaluate(loop.agent, 0), 1)[2] == 200 / 50
