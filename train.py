@@ -1,27 +1,40 @@
-"""Trains an agent. `python train.py --help` shows what to type."""
+"""Trains an agent. `python train.py --help` shows what to type, and `refrl.train(...)` runs it."""
 
+import sys
 from contextlib import ExitStack
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from omegaconf import DictConfig
 
+from refrl.runner._api import Result, run_from_python
 from refrl.runner.cli import exit_interrupted, run_command
 from refrl.runner.console import forget_warnings, say
 from refrl.runner.interrupts import Interrupts
 from refrl.runner.output._earlier import as_begun
-from refrl.runner.output.folder import RunFolder
+from refrl.runner.output.folder import RunFolder, read_summary
 from refrl.runner.settings.config import task_label
 
 
 def train(composed: DictConfig) -> float | None:
     """Carry out one run, or continue it, and return its last evaluation return."""
+    folder, signal = _carry_out(composed)
+    if signal:
+        exit_interrupted(folder, signal)
+    return read_summary(folder)["eval_return"]
+
+
+def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:
+    """Returns the run's folder, and the signal that stopped it, if one did."""
     forget_warnings()
     config = as_begun(composed)
     with RunFolder(config) as folder, ExitStack() as resources:
         if summary := folder.finished_summary():
             say(f"{folder.path} is already finished, at step {summary['step']:,}.")
-            return summary["eval_return"]
+            return folder.path, None
 
-        # These import torch, which takes seconds that a mistake in the config need not wait for.
+        # These import torch, which takes seconds that `--help` need not wait for.
         from refrl.buffers.experience import save_experience
         from refrl.runner.start.assembly import assemble
 
@@ -31,15 +44,24 @@ def train(composed: DictConfig) -> float | None:
             if folder.experience and loop.finished:
                 task, repeat = task_label(config), config.env.action_repeat
                 save_experience(loop.buffer, folder.experience, task, repeat)
-
-    if interrupts.received:
-        exit_interrupted(folder.path, interrupts.received)
-    return loop.record.eval_return
+    return folder.path, interrupts.received
 
 
 def main() -> None:
     run_command(train)
 
 
+class _Callable(ModuleType):
+    """`refrl.train` names this module, so it is the module that can be called."""
+
+    def __call__(
+        self, *overrides: str, config_dir: str | Path | None = None, **keys: Any
+    ) -> Result:
+        """Train, or continue the run in `out`. docs/extending.md has the arguments."""
+        return run_from_python(_carry_out, overrides, config_dir, keys)
+
+
 if __name__ == "__main__":
     main()
+elif __name__ in sys.modules:
+    sys.modules[__name__].__class__ = _Callable

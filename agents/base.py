@@ -1,12 +1,19 @@
 """What the training loop knows of an agent."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from refrl._joining import beforehand
+from refrl._packing import has_state
+from refrl._remembering import Remembering, attributes, changed, restore
+from refrl.agents.optimizer import Optimizer
+from refrl.errors import InputError
 from refrl.hot import _HotLists
 from refrl.nested import Nest, leaves
 from refrl.randomness import RandomStream
@@ -32,15 +39,21 @@ class Progress(NamedTuple):
     action_repeat: int = 1
 
 
-class Agent(nn.Module, _HotLists, ABC):
+class Agent(nn.Module, _HotLists, Remembering, ABC):
     """A learner. Its constructor takes `observation_space`, `action_space` and its config keys.
 
-    Its `state_dict` holds all that it needs to continue, the optimizers included.
+    Its `state_dict` holds all that it needs to continue: its modules, and each other attribute
+    that has changed since it was built, such as a number or a `torch.optim` optimizer.
     """
 
-    # The submodules that acting needs, for `policy.pt`. None means all of them.
+    # The submodules that acting needs, for `policy.pt`. None means all of them. A subclass that
+    # inherits the list adds its own submodules, but for optimizers and those in `_learning_parts`.
     policy_parts: ClassVar[tuple[str, ...] | None] = None
+    _learning_parts: ClassVar[tuple[str, ...]] = ()
+    _saved_elsewhere = ("random", "progress", "updates", "_device", "_frozen", "_target")
     _device: torch.device | None = None
+    _lr_schedule: str | None = None
+    _target: str | None = None  # The name by which the runner found its class.
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,6 +96,42 @@ class Agent(nn.Module, _HotLists, ABC):
     def planned_updates(self, steps: int, buffer: Any) -> int:
         """About how many gradient steps a run of this length takes in all."""
 
+    def on_experience(self, transitions: dict[str, Nest]) -> None:
+        """Told of each [time, env, ...] block that enters the buffer. Leave its tensors alone."""
+
+    @classmethod
+    def offline_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Its config keys for a run that collects nothing, and in which each step is one update."""
+        return settings | {"warmup_steps": 0, "updates_per_step": 1}
+
+    def cautions(self, steps: int, longest_episode: float) -> list[str]:
+        """Warnings for a run of `steps`, in which an episode lasts `longest_episode` at most."""
+        found, ended = [], self.progress.schedule_steps
+        if steps > ended and self._lr_schedule not in (None, "constant"):
+            found.append(
+                f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after "
+                "that."
+            )
+        held = [x for o in self.modules() if isinstance(o, Optimizer) for x in o._held]
+        held += [x for o in self._torch_optimizers() for g in o.param_groups for x in g["params"]]
+        ids = set(map(id, held))
+        if idle := [k for k, x in self.named_parameters() if x.requires_grad and id(x) not in ids]:
+            found.append(
+                f"No optimizer of {type(self).__name__} holds {', '.join(idle[:4])}"
+                f"{' and more' * (len(idle) > 4)}, so that is not trained. Give it an optimizer, "
+                "or freeze it with requires_grad_(False)."
+            )
+        return found
+
+    def prepare_export(self) -> bool:
+        """Make greedy `act` a function of the observation. True if it then acts differently."""
+        if leaves(self.initial_state(1)):
+            raise InputError(
+                f"{type(self).__name__} keeps a state between steps, which an export cannot hold. "
+                "Use refrl.load_policy."
+            )
+        return False
+
     @beforehand
     def _count_updates(self, count: int = 1) -> None:
         self.updates += count
@@ -91,21 +140,82 @@ class Agent(nn.Module, _HotLists, ABC):
     def _is_before(self, step: int) -> bool:
         return self.progress.step < step
 
+    @beforehand
+    def _follow_schedule(self) -> None:
+        share = self._share_of_lr(self.progress.step)
+        for module in self.modules():
+            if isinstance(module, Optimizer):
+                module.lr.fill_(module._full_lr * share)
+
+    def _share_of_lr(self, step: int) -> float:
+        done = min(1, step / self.progress.schedule_steps)
+        shares = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return shares.get(str(self._lr_schedule), 1)
+
+    def _listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
+        """What must be told of new experience. With none, a step spends nothing on it."""
+        listens = getattr(self.on_experience, "__func__", None) is not Agent.on_experience
+        return [self.on_experience] if listens else []
+
+    def _reset_targets(self) -> None:
+        """Make the target networks equal theirs, which were loaded without them."""
+
+    def _torch_optimizers(self) -> list[torch.optim.Optimizer]:
+        found = (tree_leaves(value) for _, value in attributes(self))
+        return [x for values in found for x in values if isinstance(x, torch.optim.Optimizer)]
+
     def policy_state_dict(self) -> dict[str, Tensor]:
+        optimizers = tuple(f"{k}." for k, x in self.named_modules() if isinstance(x, Optimizer))
         return {
             name: value
             for name, value in self.state_dict().items()
-            if isinstance(value, Tensor)
-            and (self.policy_parts is None or name.split(".")[0] in self.policy_parts)
+            if isinstance(value, Tensor) and self._is_for_acting(name, optimizers)
         }
 
+    def _policy_attributes(self) -> dict[str, Any]:
+        """Those that have changed, and that acting may read."""
+        optimizers = tuple(f"{k}." for k, x in self.named_modules() if isinstance(x, Optimizer))
+
+        def wanted(path: str, value: Any) -> bool:
+            if _is_mode(path) or any(map(has_state, tree_leaves(value))):
+                return False
+            is_module = path.partition(".")[0] in self._modules
+            return not is_module or self._is_for_acting(path, optimizers)
+
+        return changed(self, wanted) | {"updates": self.updates}
+
+    def _is_for_acting(self, path: str, optimizers: tuple[str, ...]) -> bool:
+        if self.policy_parts is None or (part := path.partition(".")[0]) in self.policy_parts:
+            return True
+        inherited = "policy_parts" not in {*vars(type(self)), *vars(self)}
+        return inherited and part not in self._learning_parts and not path.startswith(optimizers)
+
+    def _when_built(self) -> None:
+        self._frozen = self._frozen_names()
+
     def get_extra_state(self) -> dict[str, Any]:
-        return {"updates": self.updates, "random": self.random.state_dict()}
+        state = {"updates": self.updates, "random": self.random.state_dict()}
+        # After `eval()`, the modules' modes say nothing of how it trains.
+        if own := changed(self, lambda path, _: self.training or not _is_mode(path)):
+            state["attributes"] = own
+        if (frozen := self._frozen_names()) != vars(self).get("_frozen", frozen):
+            state["frozen"] = frozen
+        return state
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.random.load_state_dict(state["random"])
+        restore(self, state.get("attributes", {}))
+        for name, parameter in self.named_parameters() if "frozen" in state else ():
+            parameter.requires_grad_(name not in state["frozen"])
+
+    def _frozen_names(self) -> list[str]:
+        return [name for name, x in self.named_parameters() if not x.requires_grad]
 
 
 def batch_size_of(obs: Nest) -> int:
     return len(leaves(obs)[0])
+
+
+def _is_mode(path: str) -> bool:
+    return path.rpartition(".")[2] == "training"

@@ -11,12 +11,14 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl.agents.base import Metrics
+from refrl.agents.critic_head import ScalarHead
 from refrl.agents.distributions import gumbel_noise
 from refrl.agents.networks import soft_update
 from refrl.agents.off_policy import OffPolicyAgent
 from refrl.agents.sac import Temperature
 from refrl.buffers import Batch
 from refrl.errors import InputError
+from refrl.keys import NonNegative, Real
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -30,9 +32,9 @@ class DiscreteSAC(OffPolicyAgent):
         observation_space: spaces.Space[Any],
         action_space: spaces.Discrete,
         *,
-        temperature: float,
+        temperature: NonNegative,
         learn_temperature: bool,
-        target_entropy: float | None,
+        target_entropy: Real | None,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
@@ -60,20 +62,20 @@ class DiscreteSAC(OffPolicyAgent):
 
         # Critics:  Q(s, a) → r + γ Σ π(a′ | s′) (min Q′(s′, a′) − α log π(a′ | s′))
         with torch.no_grad():
-            next_features = self.encoder(batch.next_obs)
-            next_log_probs = self.actor(next_features).log_softmax(1)
-            soft_q = self.target_critics(next_features).amin(0) - alpha * next_log_probs
-            target = batch.reward + batch.discount * (next_log_probs.exp() * soft_q).sum(1)
-        features = self.encoder(batch.obs)
-        taken = batch.action[None, :, None].expand(self.num_critics, -1, 1)
-        q = self.critics(features).gather(2, taken).squeeze(2)
+            next_seen, next_features = self._features(batch.next_obs)
+            next_log_probs = self.actor(next_seen).log_softmax(1)
+            next_q = self._by_action(self.target_critics(next_features))
+            target = self._expected_target(batch, next_q, next_log_probs, alpha)
+        seen, features = self._features(batch.obs)
+        q = self._by_action(self.critics(features))
+        q = q.gather(2, batch.action[None, :, None, None].expand_as(q[:, :, :1])).squeeze(2)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
 
         # Actor:  minimise Σ π(a | s) (α log π(a | s) − min Q(s, a))
-        features = features.detach()
         with torch.no_grad():
-            min_q = self.critics(features).amin(0)
-        log_probs = self.actor(features).log_softmax(1)
+            q = self._by_action(self.critics(features.detach()))
+            min_q = self.critic_head.value(q.flatten(1, 2)).view(q.shape[:3]).amin(0)
+        log_probs = self.actor(seen).log_softmax(1)
         actor_loss = (log_probs.exp() * (alpha * log_probs - min_q)).sum(1).mean()
         self.actor_optimizer.minimize(actor_loss)
 
@@ -81,3 +83,18 @@ class DiscreteSAC(OffPolicyAgent):
         metrics.update(self.temperature.adjust(-(log_probs.exp() * log_probs).sum(1).mean()))
         soft_update(self.target_critics, self.critics, self.tau)
         return td_error, {**metrics, "loss/actor": actor_loss.detach()}
+
+    def _by_action(self, outputs: Tensor) -> Tensor:
+        """As [critic, batch, action, size]."""
+        return outputs.unflatten(2, (self.num_actions, -1))
+
+    def _expected_target(self, batch: Batch, q: Tensor, log_probs: Tensor, alpha: Tensor) -> Tensor:
+        """The mean of each next action's target. For one value, the sum can move inside."""
+        if type(self.critic_head) is ScalarHead:
+            soft_q = q.squeeze(3).amin(0) - alpha * log_probs
+            return batch.reward + batch.discount * (log_probs.exp() * soft_q).sum(1)
+        each = (x.repeat_interleave(self.num_actions) for x in (batch.reward, batch.discount))
+        targets = self.critic_head.target(q.flatten(1, 2), *each, -alpha * log_probs.flatten())
+        return torch.einsum(
+            "ba,ba...->b...", log_probs.exp(), targets.unflatten(0, log_probs.shape)
+        )

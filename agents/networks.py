@@ -1,7 +1,8 @@
 """Multilayer perceptrons, alone or as an ensemble that runs in one batched product."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -136,7 +137,10 @@ def frozen_copy(network: Network) -> Network:
 
 @torch.no_grad()
 def soft_update(target: nn.Module, source: nn.Module, tau: float) -> None:
-    """θ′ ← τ θ + (1 − τ) θ′."""
+    """θ′ ← τ θ + (1 − τ) θ′, also for floating-point buffers, such as a batch norm's."""
+    for kept, followed in zip(_buffers(target), _buffers(source), strict=True):
+        # An infinite constant, as in a mask, would become NaN.
+        kept.copy_(torch.where(kept == followed, kept, kept.lerp(followed, tau)))
     olds: list[Tensor] = list(target.parameters())
     news: list[Tensor] = list(source.parameters())
     if torch.compiler.is_compiling() or isinstance(tau, Tensor):  # See `optimizer.gradients`.
@@ -144,3 +148,33 @@ def soft_update(target: nn.Module, source: nn.Module, tau: float) -> None:
             old.lerp_(new, tau)
     else:
         torch._foreach_lerp_(olds, news, tau)
+
+
+@contextmanager
+def evaluating(*modules: nn.Module) -> Iterator[None]:
+    """Inside, dropout is off and batch norm uses its running statistics, as after `eval()`."""
+    training = [module for module in _within(modules) if module.training]
+    for module in training:  # A module's own `__setattr__` would take as long as acting does.
+        object.__setattr__(module, "training", False)
+    try:
+        yield
+    finally:
+        for module in training:
+            object.__setattr__(module, "training", True)
+
+
+def _within(roots: Iterable[nn.Module]) -> list[nn.Module]:
+    """As `modules()`, at a fifth of the cost. A shared module comes more than once."""
+    found = []
+    for module in roots:
+        if module is not None:
+            found.append(module)
+            if children := module._modules:
+                found += _within(children.values())  # type: ignore[arg-type]
+    return found
+
+
+def _buffers(network: nn.Module) -> list[Tensor]:
+    if not any(module._buffers for module in _within([network])):
+        return []
+    return [buffer for buffer in network.buffers() if buffer.is_floating_point()]

@@ -1,11 +1,15 @@
 """Running statistics of observations and returns."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from refrl.buffers.returns import discounted_sum
+from refrl.nested import Nest, named_leaves
 
 
 class RunningMoments(nn.Module):
@@ -38,8 +42,38 @@ class RunningMoments(nn.Module):
         return ((x - self.mean) / self.std()).float()
 
 
+class _Standardizer(nn.Module):
+    """Standardises and clips the vectors of an observation, in front of a user's encoder."""
+
+    def __init__(self, space: spaces.Space[Any], clip: float, min_std: float) -> None:
+        super().__init__()
+        boxes = {path: box for path, box in named_leaves(space).items() if box.dtype != np.uint8}
+        self.clip, self.paths = clip, list(boxes)
+        self.moments: Any = nn.ModuleList(
+            RunningMoments(*box.shape, min_std=min_std) for box in boxes.values()
+        )
+
+    def forward(self, obs: Nest, path: str = "") -> Nest:
+        if isinstance(obs, dict):
+            return {k: self.forward(x, f"{path}.{k}" if path else k) for k, x in obs.items()}
+        if path not in self.paths:
+            return obs
+        return self.moments[self.paths.index(path)].standardize(obs).clamp(-self.clip, self.clip)
+
+    def before(self, encoder: nn.Module, arguments: tuple[Nest]) -> tuple[Nest]:
+        """A forward pre-hook."""
+        return (self.forward(arguments[0]),)
+
+    def observe(self, obs: Nest) -> None:
+        found = named_leaves(obs)
+        for path, moments in zip(self.paths, self.moments, strict=True):
+            moments.update(found[path])
+
+
 class RewardScaler(nn.Module):
     """Divides rewards by the running standard deviation of the discounted return, and clips."""
+
+    _saved_elsewhere = ("carried",)
 
     def __init__(self, gamma: float, clip: float) -> None:
         super().__init__()

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,13 +10,18 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from refrl._joining import joined
+from refrl.agents import _parts
+from refrl.agents._privileged import for_policy, policy_space
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
+from refrl.agents.critic_head import ScalarHead
 from refrl.agents.encoder import Encoder, random_shift
-from refrl.agents.networks import Architecture, frozen_copy, glorot_weights
-from refrl.agents.optimizer import Adam
+from refrl.agents.networks import Architecture, evaluating, frozen_copy, glorot_weights, soft_update
+from refrl.agents.optimizer import _Betas
 from refrl.buffers import Batch, ReplayBuffer
+from refrl.errors import InputError
 from refrl.hot import hot
-from refrl.nested import Nest
+from refrl.keys import Count, Fraction, NonNegative, Positive, PositiveFraction, Whole, Widths
+from refrl.nested import Nest, map_leaves
 from refrl.randomness import RandomStream
 
 
@@ -27,28 +32,47 @@ class OffPolicyAgent(Agent):
     """
 
     policy_parts = ("encoder", "actor")
+    _learning_parts = (
+        *("critics", "target_critics", "critic_encoder", "critic_head"),
+        *("target_actor", "temperature"),
+    )
 
     def __init__(
         self,
         observation_space: spaces.Space[Any],
         action_space: spaces.Space[Any],
         *,
-        gamma: float,
-        lr: float,
-        batch_size: int,
-        tau: float,
-        warmup_steps: int,
-        updates_per_step: float,
-        hidden: Sequence[int],
+        gamma: Fraction,
+        lr: Positive,
+        batch_size: Count,
+        tau: PositiveFraction,
+        warmup_steps: Whole,
+        updates_per_step: Positive,
+        hidden: Widths,
         activation: str,
         layer_norm: bool,
-        num_critics: int,
-        image_channels: int,
-        image_features: int,
-        image_shift: int,
-        learning_starts: int | None = None,
+        num_critics: Count,
+        image_channels: Count,
+        image_features: Count,
+        image_shift: Whole,
+        learning_starts: Whole | None = None,
         update_after_episodes: bool = False,
         glorot_init: bool = False,
+        actor_hidden: Widths | None = None,
+        critic_hidden: Widths | None = None,
+        actor_lr: Positive | None = None,
+        critic_lr: Positive | None = None,
+        lr_schedule: _parts.Schedule | None = None,
+        betas: _Betas | None = None,
+        weight_decay: NonNegative | None = None,
+        max_grad_norm: Positive | None = None,
+        encoder: _parts.EncoderPart | None = None,
+        actor_network: _parts.NetworkPart | None = None,
+        critic_network: _parts.NetworkPart | None = None,
+        critic_head: _parts.HeadPart | None = None,
+        optimizer: _parts.OptimizerPart | None = None,
+        privileged_critic: bool = False,
+        privileged_keys: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.action_space = action_space
@@ -62,24 +86,48 @@ class OffPolicyAgent(Agent):
         self.updates_per_step = updates_per_step
         self.update_after_episodes = update_after_episodes
         self.architecture = Architecture(hidden, activation, layer_norm)
-        self.glorot_init = glorot_init
         self.num_critics = num_critics
-        self.encoder = Encoder(observation_space, image_channels, image_features)
-        self.image_shift = image_shift if self.encoder.towers else 0
+        self.image_shift = image_shift if _parts.has_images(observation_space) else 0
+        self._glorot_init = glorot_init
+        self._own_actor, self._actor_hidden = actor_network, actor_hidden
+        self._own_critic, self._critic_hidden = critic_network, critic_hidden
+        self._actor_lr, self._critic_lr = actor_lr, critic_lr
+        self._lr_schedule, self._max_grad_norm = lr_schedule, max_grad_norm
+        self._optimizers = _parts.Optimizers(optimizer, betas, weight_decay)
+        self._privileged = tuple(privileged_keys)
+
+        seen = policy_space(observation_space, privileged_critic, privileged_keys)
+        images = image_channels, image_features
+        self.encoder = _parts.build_encoder(encoder, seen, *images)
+        if self._privileged:
+            self.critic_encoder = _parts.build_encoder(encoder, observation_space, *images)
+        head = critic_head() if critic_head else ScalarHead()
+        self.critic_head = _parts.offering("critic_head", head, "size", "value", "target", "loss")
 
     def _build(self, actor_outputs: int, action_inputs: int, critic_outputs: int) -> None:
-        features = self.encoder.size
-        self.actor = self.architecture.mlp(features, actor_outputs)
-        self.critics = self.architecture.mlp(
-            features + action_inputs, critic_outputs, self.num_critics
+        encoder = self.critic_encoder if self._privileged else self.encoder
+        self.actor = _parts.build_network(
+            *("actor", self._own_actor, self._actor_hidden, self.architecture),
+            *(self.encoder.size, actor_outputs),
         )
-        if self.glorot_init:
-            glorot_weights(self.actor)
-            glorot_weights(self.critics)
-        self.target_critics = frozen_copy(self.critics)
-        self.actor_optimizer = Adam(self.actor.parameters(), self.lr)
-        self.critic_optimizer = Adam(
-            [*self.critics.parameters(), *self.encoder.parameters()], self.lr
+        self.critics = _parts.build_network(
+            *("critic", self._own_critic, self._critic_hidden, self.architecture),
+            *(encoder.size + action_inputs, critic_outputs * self.critic_head.size),
+            members=self.num_critics,
+        )
+        for network, own in (self.actor, self._own_actor), (self.critics, self._own_critic):
+            if self._glorot_init and own is None:
+                glorot_weights(network)
+        self.target_critics = frozen_copy(self.critics).eval()
+        self.actor_optimizer = self._optimizers(
+            [self.actor, self.encoder] if self._privileged else [self.actor],
+            self._actor_lr or self.lr,
+            self._max_grad_norm,
+        )
+        self.critic_optimizer = self._optimizers(
+            [self.critics, encoder, self.critic_head],
+            self._critic_lr or self.lr,
+            self._max_grad_norm,
         )
 
     @torch.no_grad()
@@ -88,7 +136,26 @@ class OffPolicyAgent(Agent):
         if mode == "train" and self._is_before(self.warmup_steps):
             return Decision(self._random_action(envs, device, random), state, {})
         noise = self._action_noise(envs, device, random)
-        return Decision(self._choose(obs, noise.zero_() if mode == "greedy" else noise), state, {})
+        with evaluating(self.encoder, self.actor):
+            obs = for_policy(obs, self._privileged)
+            action = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
+        return Decision(action, state, {})
+
+    @classmethod
+    def offline_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        at_once = {"learning_starts": None, "update_after_episodes": False}
+        return super().offline_settings(settings) | {
+            k: at_once[k] for k in at_once if k in settings
+        }
+
+    def cautions(self, steps: int, longest_episode: float) -> list[str]:
+        found = super().cautions(steps, longest_episode)
+        if self.update_after_episodes and longest_episode > steps:
+            found.append(
+                "With agent.update_after_episodes, nothing is learned unless an episode ends in "
+                "time."
+            )
+        return found
 
     def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
         start = self.warmup_steps if self.learning_starts is None else self.learning_starts
@@ -112,8 +179,12 @@ class OffPolicyAgent(Agent):
                 next_obs=random_shift(batch.next_obs, shifts[1] - self.image_shift),
             )
         self._count_updates()
+        if self._lr_schedule:
+            self._follow_schedule()
         td_error, metrics = self._update_on(batch, buffer.huber_threshold)
         buffer.update_priorities(index, td_error)
+        if self._lr_schedule:
+            metrics["train/lr"] = self.actor_optimizer.lr.clone()
         return metrics
 
     @abstractmethod
@@ -134,18 +205,42 @@ class OffPolicyAgent(Agent):
         """One gradient step, from a batch and its noise."""
         raise NotImplementedError
 
+    def _features(self, obs: Nest) -> tuple[Tensor, Tensor]:
+        """The actor's and the critics'. Each has a gradient only if its loss trains the encoder."""
+        if self._privileged:
+            return self.encoder(for_policy(obs, self._privileged)), self.critic_encoder(obs)
+        features = self.encoder(obs)
+        return features.detach(), features
+
     def _fit_critics(
-        self, q: Tensor, target: Tensor, weight: Tensor, huber: float | None
+        self, outputs: Tensor, target: Tensor, weight: Tensor, huber: float | None
     ) -> tuple[Tensor, Metrics]:
-        """Step [critic, batch] values toward the target. Returns each sample's largest error."""
-        if huber is None:
-            losses = (q - target).square()
-        else:
-            losses = nn.functional.huber_loss(q, target.expand_as(q), reduction="none", delta=huber)
+        """Step [critic, batch, size] outputs toward the target. Returns each sample's TD error."""
+        outputs = outputs if outputs.ndim == 3 else outputs[:, :, None]
+        losses, td_error = self.critic_head.loss(outputs, target, huber)
+        if losses.shape != outputs.shape[:2] or td_error.shape not in (weight.shape, losses.shape):
+            raise InputError(
+                "agent.critic_head's `loss` must give [critic, batch] losses and [batch] TD "
+                f"errors, not {tuple(losses.shape)} and {tuple(td_error.shape)}."
+            )
         loss = (weight * losses).mean(1).sum()
         self.critic_optimizer.minimize(loss)
-        q = q.detach()
-        return (q - target).abs().amax(0), {"loss/critic": loss.detach(), "train/value": q.mean()}
+        td_error = td_error.detach() if td_error.ndim == 1 else td_error.detach().abs().amax(0)
+        value = self.critic_head.value(outputs.detach()).detach().mean()
+        return td_error, {"loss/critic": loss.detach(), "train/value": value}
+
+    def _listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
+        observes = hasattr(self.encoder, "observe") and type(self.encoder) is not Encoder
+        return [self._observe] * observes + super()._listeners()
+
+    def _observe(self, transitions: dict[str, Nest]) -> None:
+        obs = map_leaves(lambda x: x.flatten(0, 1), transitions["obs"])
+        self.encoder.observe(for_policy(obs, self._privileged))
+        if self._privileged:
+            self.critic_encoder.observe(obs)
+
+    def _reset_targets(self) -> None:
+        soft_update(self.target_critics, self.critics, 1.0)
 
     def _random_action(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         if isinstance(self.action_space, spaces.Discrete):
@@ -154,5 +249,9 @@ class OffPolicyAgent(Agent):
 
 
 def q_values(critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
-    """Q(s, a) as [critic, batch]."""
-    return critics(torch.cat([features, action], -1)).squeeze(-1)
+    """Q(s, a) as [critic, batch], from critics that give one value each."""
+    return _outputs(critics, features, action).squeeze(-1)
+
+
+def _outputs(critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
+    return critics(torch.cat([features, action], -1))

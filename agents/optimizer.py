@@ -1,11 +1,14 @@
-"""Adam in a form that can be compiled with the loss, and captured in a CUDA graph."""
+"""Optimizers in a form that can be compiled with the loss, and captured in a CUDA graph."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+
+from refrl.keys import NonNegative, Positive, Rule
 
 BETAS = 0.9, 0.999
 # The moments of a dead unit decay into subnormal numbers, on which a CPU is many times slower.
@@ -13,36 +16,77 @@ BETAS = 0.9, 0.999
 LEAST_MOMENT = 1e-34
 
 
-class Adam(nn.Module):
-    """Its state is made up of module buffers, so it moves, saves and loads in place."""
+def _are_betas(value: Any) -> bool:
+    pair = isinstance(value, list) and len(value) == 2
+    return pair and all(type(beta) in (int, float) and 0 <= beta < 1 for beta in value)
+
+
+_Betas = Annotated[
+    Sequence[float], Rule("two numbers from 0 to below 1, such as [0.9,0.99]", _are_betas)
+]
+
+
+class Optimizer(nn.Module):
+    """A subclass writes `step`. Its state belongs in buffers, which move and load in place."""
 
     lr: Tensor
+
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], lr: float, max_grad_norm: float | None = None
+    ) -> None:
+        super().__init__()
+        self._held = list(parameters)  # A plain list, as their own modules save them.
+        self._constrained: list[Any] = []  # Modules whose `constrain` follows each step.
+        self._full_lr = lr
+        self.max_grad_norm = max_grad_norm
+        self.register_buffer("lr", torch.tensor(float(lr)))
+
+    @property
+    def trained(self) -> list[nn.Parameter]:
+        """Its parameters, less those that are frozen now."""
+        return [parameter for parameter in self._held if parameter.requires_grad]
+
+    @trained.setter
+    def trained(self, parameters: Iterable[nn.Parameter]) -> None:
+        self._held = list(parameters)
+
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`. No other parameters are affected."""
+        _minimize(loss, [self], self.max_grad_norm)
+
+    def step(self, grads: list[Tensor]) -> None:
+        """Move each of `trained` in place, given its gradient. Autograd is off."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method step(grads).")
+
+
+class Adam(Optimizer):
+    """The weight decay is AdamW's. All parameters share one count of steps, frozen or not."""
 
     def __init__(
         self,
         parameters: Iterable[nn.Parameter],
         lr: float,
-        eps: float = 1e-8,
+        eps: Positive = 1e-8,
         max_grad_norm: float | None = None,
+        betas: _Betas = BETAS,
+        weight_decay: NonNegative = 0.0,
     ) -> None:
-        super().__init__()
-        self.trained = list(parameters)  # A plain list, as their own modules save them.
+        super().__init__(parameters, lr, max_grad_norm)
         self.eps = eps
-        self.max_grad_norm = max_grad_norm
-        self.register_buffer("lr", torch.tensor(float(lr)))
-        for i, parameter in enumerate(self.trained):
+        self.betas = tuple(map(float, betas))
+        self.weight_decay = weight_decay
+        for i, parameter in enumerate(self._held):
             self.register_buffer(f"mean_{i}", torch.zeros_like(parameter))
             self.register_buffer(f"square_{i}", torch.zeros_like(parameter))
             self.register_buffer(f"step_{i}", torch.zeros(()))
 
-    def minimize(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`. No other parameters are affected."""
-        self.step(gradients(loss, self.trained, self.max_grad_norm))
-
     @torch.no_grad()
     def step(self, grads: list[Tensor]) -> None:
         means, squares, steps = map(self._state, ("mean", "square", "step"))
-        if torch.compiler.is_compiling():
+        if len(steps) < len(self._held):
+            for step in self._state("step", trained=False):
+                step.add_(1)
+        if torch.compiler.is_compiling() and grads:
             return self._step_for_compiler(grads, means, squares, steps)
         adam(
             params=list(self.trained),
@@ -53,10 +97,11 @@ class Adam(nn.Module):
             state_steps=steps,
             fused=True,
             amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
+            beta1=self.betas[0],
+            beta2=self.betas[1],
             lr=self.lr,
-            weight_decay=0.0,
+            weight_decay=self.weight_decay,
+            decoupled_weight_decay=True,
             eps=self.eps,
             maximize=False,
         )
@@ -65,18 +110,34 @@ class Adam(nn.Module):
         self, grads: list[Tensor], means: list[Tensor], squares: list[Tensor], steps: list[Tensor]
     ) -> None:
         """The same step, with the bias corrections taken once (Kingma and Ba 2015, section 2)."""
-        count = steps[0] + 1
-        first, second = (-(count * math.log(beta)).expm1() for beta in BETAS)
+        count, betas = steps[0] + 1, self.betas
+        first, second = (-(count * (math.log(b) if b else -math.inf)).expm1() for b in betas)
         rate, eps = torch.stack([self.lr * second.sqrt() / first, self.eps * second.sqrt()])
         for weight, grad, mean, square in zip(self.trained, grads, means, squares, strict=True):
-            mean.copy_(_flushed(BETAS[0] * mean + (1 - BETAS[0]) * grad))
-            square.copy_(_flushed(BETAS[1] * square + (1 - BETAS[1]) * grad * grad))
+            mean.copy_(_flushed(betas[0] * mean + (1 - betas[0]) * grad))
+            square.copy_(_flushed(betas[1] * square + (1 - betas[1]) * grad * grad))
+            if isinstance(self.weight_decay, Tensor) or self.weight_decay:
+                weight.mul_(1 - self.lr * self.weight_decay)
             weight.sub_(rate * (mean / (square.sqrt() + eps)))
         for step in steps:
             step.copy_(count)
 
-    def _state(self, name: str) -> list[Tensor]:
-        return [getattr(self, f"{name}_{i}") for i in range(len(self.trained))]
+    def _state(self, name: str, trained: bool = True) -> list[Tensor]:
+        buffers, held = self._buffers, enumerate(self._held)
+        return [buffers[f"{name}_{i}"] for i, x in held if x.requires_grad == trained]  # type: ignore[misc]
+
+
+def _minimize(loss: Tensor, optimizers: Sequence[Optimizer], max_norm: float | None) -> None:
+    """Each has its own rate, and the gradient is clipped as a whole."""
+    groups = [optimizer.trained for optimizer in optimizers]
+    parameters = [parameter for group in groups for parameter in group]
+    grads = gradients(loss, parameters, max_norm) if parameters else []
+    with torch.no_grad():
+        for optimizer, group in zip(optimizers, groups, strict=True):
+            optimizer.step(grads[: len(group)])
+            grads = grads[len(group) :]
+            for module in optimizer._constrained:
+                module.constrain()
 
 
 def _flushed(moment: Tensor) -> Tensor:

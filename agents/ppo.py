@@ -8,16 +8,18 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl._joining import joined
+from refrl.agents import _parts
+from refrl.agents._privileged import for_policy, policy_space
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import ActionHead
-from refrl.agents.encoder import Encoder
-from refrl.agents.networks import Architecture, orthogonal_init, unit_norm_weights
-from refrl.agents.normalization import RewardScaler
-from refrl.agents.optimizer import Adam
+from refrl.agents.networks import Architecture, evaluating, orthogonal_init, unit_norm_weights
+from refrl.agents.normalization import RewardScaler, _Standardizer
+from refrl.agents.optimizer import _Betas, _minimize
 from refrl.buffers import RolloutBuffer
 from refrl.buffers.returns import generalized_advantage
 from refrl.errors import InputError
 from refrl.hot import hot
+from refrl.keys import Count, Fraction, NonNegative, Positive, Real, Widths
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -32,7 +34,8 @@ class PPO(Agent):
     learning from it, so the policy is fixed while it collects.
     """
 
-    policy_parts = ("encoder", "actor", "head")
+    policy_parts = ("encoder", "actor", "head", "_standardizer")
+    _learning_parts = ("critic", "critic_encoder", "reward_scaler")
     advantage_moments: Tensor  # The rollout's mean and standard deviation.
 
     def __init__(
@@ -40,35 +43,48 @@ class PPO(Agent):
         observation_space: spaces.Space[Any],
         action_space: spaces.Space[Any],
         *,
-        gamma: float,
-        gae_lambda: float,
-        lr: float,
+        gamma: Fraction,
+        gae_lambda: Fraction,
+        lr: Positive,
         anneal_lr: bool,
-        adam_eps: float,
-        batch_size: int | None,
-        epochs: int,
-        clip_range: float,
-        value_clip_range: float | None,
-        value_coef: float,
-        entropy_coef: float,
-        max_grad_norm: float | None,
-        target_kl: float | None,
+        adam_eps: Positive,
+        batch_size: Count | None,
+        epochs: Count,
+        clip_range: Positive,
+        value_clip_range: Positive | None,
+        value_coef: NonNegative,
+        entropy_coef: NonNegative,
+        max_grad_norm: Positive | None,
+        target_kl: Positive | None,
         normalize_advantage: bool,
         normalize_obs: bool,
         normalize_reward: bool,
-        normalized_clip: float,
-        hidden: Sequence[int],
+        normalized_clip: Positive,
+        hidden: Widths,
         activation: str,
         layer_norm: bool,
         orthogonal: bool,
-        initial_log_std: float,
-        value_chunk_size: int | None,
-        image_channels: int,
-        image_features: int,
+        initial_log_std: Real,
+        value_chunk_size: Count | None,
+        image_channels: Count,
+        image_features: Count,
         bootstrap_time_limits: bool = True,
         advantage_scope: Literal["minibatch", "rollout"] = "minibatch",
         unit_norm_init: bool = False,
-        min_obs_std: float = 0.0,
+        min_obs_std: NonNegative = 0.0,
+        actor_hidden: Widths | None = None,
+        critic_hidden: Widths | None = None,
+        actor_lr: Positive | None = None,
+        critic_lr: Positive | None = None,
+        lr_schedule: _parts.Schedule | None = None,
+        betas: _Betas | None = None,
+        weight_decay: NonNegative | None = None,
+        encoder: _parts.EncoderPart | None = None,
+        actor_network: _parts.NetworkPart | None = None,
+        critic_network: _parts.NetworkPart | None = None,
+        optimizer: _parts.OptimizerPart | None = None,
+        privileged_critic: bool = False,
+        privileged_keys: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.buffer_arguments = {"derived_fields": ["value", "advantage"]}
@@ -89,27 +105,59 @@ class PPO(Agent):
         self.register_buffer("advantage_moments", torch.zeros(2), persistent=False)
         self.value_chunk_size = value_chunk_size
 
-        obs_clip = normalized_clip if normalize_obs else None
-        self.encoder = Encoder(
-            observation_space, image_channels, image_features, obs_clip, min_obs_std
-        )
+        self._actor_lr, self._critic_lr, self._own_schedule = actor_lr, critic_lr, lr_schedule
+        self._privileged = tuple(privileged_keys)
+
+        seen = policy_space(observation_space, privileged_critic, privileged_keys)
+        stock = image_channels, image_features, normalized_clip if normalize_obs else None
+        encoders = [_parts.build_encoder(encoder, seen, *stock, min_obs_std)]
+        self.encoder = encoders[0]
+        if self._privileged:
+            encoders.append(_parts.build_encoder(encoder, observation_space, *stock, min_obs_std))
+            self.critic_encoder = encoders[1]
+        self._standardizer = None
+        if encoder and normalize_obs:  # The stock encoder does this itself.
+            self._standardizer = _Standardizer(observation_space, normalized_clip, min_obs_std)
+            for module in encoders:
+                module.register_forward_pre_hook(self._standardizer.before)
         self.reward_scaler = RewardScaler(gamma, normalized_clip) if normalize_reward else None
         self.head = ActionHead(action_space, initial_log_std)
+
         architecture = Architecture(hidden, activation, layer_norm)
-        self.actor = architecture.mlp(self.encoder.size, self.head.size)
-        self.critic = architecture.mlp(self.encoder.size, 1)
+        self.actor = _parts.build_network(
+            "actor", actor_network, actor_hidden, architecture, self.encoder.size, self.head.size
+        )
+        self.critic = _parts.build_network(
+            "critic", critic_network, critic_hidden, architecture, encoders[-1].size, 1
+        )
         if orthogonal and unit_norm_init:
             raise InputError("agent.unit_norm_init=true needs agent.orthogonal=false.")
-        if orthogonal or unit_norm_init:
-            initialize = orthogonal_init if orthogonal else unit_norm_weights
-            initialize(self.actor, 0.01)
-            initialize(self.critic, 1)
-        self.optimizer = Adam(self.parameters(), lr, adam_eps, max_grad_norm)
+        for network, own, gain in (
+            (self.actor, actor_network, 0.01),
+            (self.critic, critic_network, 1),
+        ):
+            if (orthogonal or unit_norm_init) and own is None:
+                (orthogonal_init if orthogonal else unit_norm_weights)(network, gain)
+
+        make = _parts.Optimizers(optimizer, betas, weight_decay)
+        policy, value = [self.encoder, self.head, self.actor], [self.critic, *encoders[1:]]
+        self._two_rates = bool(actor_lr or critic_lr)
+        if self._two_rates:
+            self.optimizer = make(policy, actor_lr or lr, max_grad_norm, adam_eps)
+            self.critic_optimizer = make(value, critic_lr or lr, adam_eps=adam_eps)
+        else:
+            self.optimizer = make(policy + value, lr, max_grad_norm, adam_eps)
+
+    @property
+    def _lr_schedule(self) -> str | None:  # type: ignore[override]
+        return self._own_schedule or ("linear" if self.anneal_lr else None)
 
     @torch.no_grad()
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
         noise = self.head.noise(batch_size_of(obs), self.device, random)
-        action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
+        with evaluating(self.encoder, self.actor):
+            obs = for_policy(obs, self._privileged)
+            action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
         return Decision(action, state, {"log_prob": log_prob})
 
     def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
@@ -122,9 +170,12 @@ class PPO(Agent):
 
     def update(self, buffer: RolloutBuffer) -> Metrics:
         """Learn from one rollout for several epochs, and clear it."""
-        if self.anneal_lr:
+        if self._lr_schedule:
             started = self.progress.step - len(buffer) * self.progress.action_repeat
-            self.optimizer.lr.fill_(self.lr * max(0, 1 - started / self.progress.schedule_steps))
+            share = self._share_of_lr(started)
+            self.optimizer.lr.fill_((self._actor_lr or self.lr) * share)
+            if self._two_rates:
+                self.critic_optimizer.lr.fill_((self._critic_lr or self.lr) * share)
         if self.reward_scaler is not None:
             self.reward_scaler._go_on(buffer.columns, buffer.restarted, self.device)
         explained_variance = self._estimate_advantages(buffer)
@@ -152,7 +203,18 @@ class PPO(Agent):
         return action, self.head.log_prob(outputs, action)
 
     def _value(self, obs: Nest) -> Tensor:
-        return self.critic(self.encoder(obs)).squeeze(1)
+        encoder = self.critic_encoder if self._privileged else self.encoder
+        with evaluating(encoder, self.critic):
+            return self.critic(encoder(obs)).squeeze(1)
+
+    def _observe(self, obs: Nest) -> None:
+        if self._standardizer is not None:
+            self._standardizer.observe(obs)
+        if hasattr(self.encoder, "observe"):
+            obs = obs if self._standardizer is None else self._standardizer(obs)
+            self.encoder.observe(for_policy(obs, self._privileged))
+            if self._privileged:
+                self.critic_encoder.observe(obs)
 
     @joined(cpu="eager", gpu="capture")
     @torch.no_grad()
@@ -162,7 +224,7 @@ class PPO(Agent):
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, terminated | truncated)
         for obs in buffer.chunks("obs", self.value_chunk_size):
-            self.encoder.observe(obs)
+            self._observe(obs)
         size = self.value_chunk_size or (ROWS_IN_CACHE if reward.is_cpu else None)
         value, next_value = (
             torch.cat([self._value(x) for x in buffer.chunks(name, size)])
@@ -188,8 +250,9 @@ class PPO(Agent):
             """Over the rows that are not padding."""
             return (x * batch["weight"]).sum() / count
 
-        features = self.encoder(batch["obs"])
-        outputs, value = self.actor(features), self.critic(features).squeeze(1)
+        seen = self.encoder(for_policy(batch["obs"], self._privileged))
+        features = self.critic_encoder(batch["obs"]) if self._privileged else seen
+        outputs, value = self.actor(seen), self.critic(features).squeeze(1)
 
         # Policy, eq. 7:  maximise min(r A, clip(r, 1 − ε, 1 + ε) A),  r = π(a | s) / π_old(a | s)
         advantage = batch["advantage"]
@@ -214,9 +277,11 @@ class PPO(Agent):
 
         # Eq. 9
         entropy = mean(self.head.entropy(outputs))
-        self.optimizer.minimize(
-            actor_loss + self.value_coef * critic_loss - self.entropy_coef * entropy
-        )
+        loss = actor_loss + self.value_coef * critic_loss - self.entropy_coef * entropy
+        if self._two_rates:
+            _minimize(loss, [self.optimizer, self.critic_optimizer], self.optimizer.max_grad_norm)
+        else:
+            self.optimizer.minimize(loss)
 
         with torch.no_grad():
             return {

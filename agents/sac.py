@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from refrl.agents.base import Metrics
 from refrl.agents.distributions import bounded_action_size, gaussian, squashed_gaussian
 from refrl.agents.networks import soft_update
-from refrl.agents.off_policy import OffPolicyAgent, q_values
+from refrl.agents.off_policy import OffPolicyAgent, _outputs
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch
 from refrl.errors import InputError
+from refrl.keys import NonNegative, Real
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -23,12 +24,17 @@ class SAC(OffPolicyAgent):
         observation_space: spaces.Space[Any],
         action_space: spaces.Space[Any],
         *,
-        temperature: float,
+        temperature: NonNegative,
         learn_temperature: bool,
-        target_entropy: float | None,
+        target_entropy: Real | None,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
+        if isinstance(action_space, spaces.Discrete):
+            raise InputError(
+                f"{type(self).__name__} cannot take this env's discrete actions. Extend "
+                "refrl.agents.discrete_sac.DiscreteSAC, which agent=sac builds for them."
+            )
         self.action_size = size = bounded_action_size(action_space, "sac")
         self._build(actor_outputs=2 * size, action_inputs=size, critic_outputs=1)
         target = -size if target_entropy is None else target_entropy
@@ -45,22 +51,22 @@ class SAC(OffPolicyAgent):
         return self._learn(batch, noise, huber)
 
     def _learn(self, batch: Batch, noise: Tensor, huber: float | None) -> tuple[Tensor, Metrics]:
-        alpha = self.temperature()
+        alpha, head = self.temperature(), self.critic_head
 
         # Critics, eq. 5:  Q(s, a) → r + γ (min Q′(s′, a′) − α log π(a′ | s′)),  a′ ~ π(s′)
         with torch.no_grad():
-            next_features = self.encoder(batch.next_obs)
-            next_action, next_log_prob = squashed_gaussian(self.actor(next_features), noise[0])
-            next_q = q_values(self.target_critics, next_features, next_action).amin(0)
-            target = batch.reward + batch.discount * (next_q - alpha * next_log_prob)
-        features = self.encoder(batch.obs)
-        q = q_values(self.critics, features, batch.action)
+            next_seen, next_features = self._features(batch.next_obs)
+            next_action, next_log_prob = squashed_gaussian(self.actor(next_seen), noise[0])
+            next_q = _outputs(self.target_critics, next_features, next_action)
+            target = head.target(next_q, batch.reward, batch.discount, -alpha * next_log_prob)
+        seen, features = self._features(batch.obs)
+        q = _outputs(self.critics, features, batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
 
         # Actor, eq. 9:  minimise α log π(a | s) − min Q(s, a),  a ~ π(s)
-        features = features.detach()
-        action, log_prob = squashed_gaussian(self.actor(features), noise[1])
-        actor_loss = (alpha * log_prob - q_values(self.critics, features, action).amin(0)).mean()
+        action, log_prob = squashed_gaussian(self.actor(seen), noise[1])
+        q = head.value(_outputs(self.critics, features.detach(), action))
+        actor_loss = (alpha * log_prob - q.amin(0)).mean()
         self.actor_optimizer.minimize(actor_loss)
 
         metrics.update(self.temperature.adjust(entropy=-log_prob.detach().mean()))

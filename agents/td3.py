@@ -10,8 +10,9 @@ from refrl._joining import beforehand
 from refrl.agents.base import Metrics
 from refrl.agents.distributions import bounded_action_size
 from refrl.agents.networks import frozen_copy, soft_update
-from refrl.agents.off_policy import OffPolicyAgent, q_values
+from refrl.agents.off_policy import OffPolicyAgent, _outputs
 from refrl.buffers import Batch
+from refrl.keys import Count, NonNegative
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
@@ -24,16 +25,16 @@ class TD3(OffPolicyAgent):
         observation_space: spaces.Space[Any],
         action_space: spaces.Space[Any],
         *,
-        exploration_noise: float,
-        target_noise: float,
-        target_noise_clip: float,
-        policy_delay: int,
+        exploration_noise: NonNegative,
+        target_noise: NonNegative,
+        target_noise_clip: NonNegative,
+        policy_delay: Count,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
         self.action_size = size = bounded_action_size(action_space, "td3")
         self._build(actor_outputs=size, action_inputs=size, critic_outputs=1)
-        self.target_actor = frozen_copy(self.actor)
+        self.target_actor = frozen_copy(self.actor).eval()
         self.exploration_noise = exploration_noise
         self.target_noise = target_noise
         self.target_noise_clip = target_noise_clip
@@ -56,25 +57,37 @@ class TD3(OffPolicyAgent):
     def _learn(
         self, batch: Batch, noise: Tensor, huber: float | None, with_actor: bool
     ) -> tuple[Tensor, Metrics]:
+        head = self.critic_head
+
         # Critics:  Q(s, a) → r + γ min Q′(s′, π′(s′) + ε),  ε ~ clip(N(0, σ), −c, c)
         with torch.no_grad():
-            next_features = self.encoder(batch.next_obs)
+            next_seen, next_features = self._features(batch.next_obs)
             clip = self.target_noise_clip
             smoothing = (self.target_noise * noise).clamp(-clip, clip)
-            next_action = (self.target_actor(next_features).tanh() + smoothing).clamp(-1, 1)
-            next_q = q_values(self.target_critics, next_features, next_action).amin(0)
-            target = batch.reward + batch.discount * next_q
-        features = self.encoder(batch.obs)
-        q = q_values(self.critics, features, batch.action)
+            next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
+            next_q = _outputs(self.target_critics, next_features, next_action)
+            no_bonus = torch.zeros_like(batch.reward)
+            target = head.target(next_q, batch.reward, batch.discount, no_bonus)
+        seen, features = self._features(batch.obs)
+        q = _outputs(self.critics, features, batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
         if not with_actor:
             return td_error, metrics
 
-        # Actor, delayed:  maximise Q₁(s, π(s)). A leading axis of 1 runs the first critic alone.
-        features = features.detach()[None]
-        actor_loss = -q_values(self.critics, features, self.actor(features).tanh()).mean()
+        # Actor, delayed:  maximise Q₁(s, π(s))
+        q = self._first_critic(features.detach(), self.actor(seen).tanh())
+        actor_loss = -head.value(q).mean()
         self.actor_optimizer.minimize(actor_loss)
 
         soft_update(self.target_critics, self.critics, self.tau)
         soft_update(self.target_actor, self.actor, self.tau)
         return td_error, {**metrics, "loss/actor": actor_loss.detach()}
+
+    def _first_critic(self, features: Tensor, action: Tensor) -> Tensor:
+        if self._own_critic:
+            return _outputs(self.critics, features, action)[:1]
+        return _outputs(self.critics, features[None], action[None])  # The others then do not run.
+
+    def _reset_targets(self) -> None:
+        super()._reset_targets()
+        soft_update(self.target_actor, self.actor, 1.0)

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from refrl._packing import Unsaveable, pack, unpack
+from refrl._remembering import Remembering, changed, restore
 from refrl.errors import InputError
 from refrl.hot import _HotLists
 from refrl.nested import Nest, leaves, map_leaves, named_leaves
@@ -46,11 +49,15 @@ class Windows(NamedTuple):
     fields: dict[str, Nest]
 
 
-class Buffer(_HotLists, ABC):
+class Buffer(_HotLists, Remembering, ABC):
     """A ring of transitions. A transition is a dict of `REQUIRED_FIELDS` and any others.
 
     Each field is stored flat: env `e` at time `t` has the index `t * num_envs + e`.
     """
+
+    # Whether the agent must learn from it when it is full, and then clear it.
+    on_policy = False
+    _saved_elsewhere = ("steps_added", "episode_rows", "priority_updates", "_ready", "_written")
 
     def __init__(
         self, capacity: int, num_envs: int, device: torch.device | str, seed: int | None
@@ -65,6 +72,15 @@ class Buffer(_HotLists, ABC):
         self.storage: dict[str, Nest] = {}
         # One env's transition, all zeros. Empty until the buffer is allocated.
         self.example: dict[str, Nest] = {}
+
+    @classmethod
+    def run_arguments(cls, settings: dict[str, Any], rows: int, history: int) -> dict[str, Any]:
+        """The constructor's arguments, for a run that writes at most `rows`.
+
+        `settings` has its config keys and the agent's `buffer_arguments`. Those that are left out
+        are the runner's.
+        """
+        return {key: value for key, value in settings.items() if key != "length"}
 
     @property
     def slots(self) -> int:
@@ -132,7 +148,13 @@ class Buffer(_HotLists, ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Everything, as tensors and plain values. As with a module, tensors are not copied."""
-        return {
+        own_arguments, saved = {}, set(map(id, leaves(self._tensors())))
+        for name, value in self._own_arguments().items():
+            with suppress(Unsaveable):
+                own_arguments[name] = pack(value)
+        attributes = changed(self, lambda _, value: id(value) not in saved)
+        extras = {"own_arguments": own_arguments, "attributes": attributes}
+        return {name: value for name, value in extras.items() if value} | {
             "format_version": STATE_VERSION,
             "class": type(self).__name__,
             "arguments": self._arguments(),
@@ -145,8 +167,10 @@ class Buffer(_HotLists, ABC):
         """Copy `state` in place. It may come from a smaller ring that has not wrapped yet."""
         if state["format_version"] > STATE_VERSION:
             raise InputError("This buffer state comes from a newer refrl. Upgrade refrl.")
+        attributes = state.get("attributes", {})
         ours = {"class": type(self).__name__, **self._arguments()}
         theirs = {"class": state["class"], **state["arguments"]}
+        theirs |= {name: ours[name] for name in attributes.keys() & ours.keys()}
         if theirs["capacity"] < self.capacity and not self._has_wrapped(state):
             theirs["capacity"] = self.capacity
         if ours != theirs:
@@ -157,6 +181,11 @@ class Buffer(_HotLists, ABC):
             raise InputError(f"The state has the fields {found}, not {layout(self.example)}.")
         map_leaves(_copy_to_start, self._tensors(), state["tensors"])
         self.random.load_state_dict(state["random"])
+        per_slot = {k: x for k, x in vars(self).items() if k in attributes and self._per_slot(x)}
+        restore(self, attributes)
+        for name, tensor in per_slot.items():  # The ring may have grown.
+            if len(loaded := vars(self)[name]) < len(tensor):
+                tensor[: len(loaded)], vars(self)[name] = loaded, tensor
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], device: torch.device | str = "cpu") -> Self:
@@ -164,16 +193,34 @@ class Buffer(_HotLists, ABC):
         family = [cls]
         for member in family:
             if member.__name__ == state["class"]:
-                buffer = member(**state["arguments"], device=device, seed=0)
-                buffer.load_state_dict(state)
-                return buffer
+                own = {name: unpack(x) for name, x in state.get("own_arguments", {}).items()}
+                return member._rebuilt(state, own, device)
             family += member.__subclasses__()
         raise InputError(f"The state is of a {state['class']}, which is no {cls.__name__}.")
 
     def to(self, device: torch.device | str) -> Self:
         """Move to `device`, in place like a module."""
-        self.__dict__ = self.from_state_dict(self.state_dict(), device).__dict__
+        self.__dict__ = self._rebuilt(self.state_dict(), self._own_arguments(), device).__dict__
         return self
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any], own: dict[str, Any], device: Any) -> Self:
+        buffer = cls(**state["arguments"], **own, device=device, seed=0)
+        buffer.load_state_dict(state)
+        return buffer
+
+    def _own_arguments(self) -> dict[str, Any]:
+        """Those that only a subclass's constructor knows of."""
+        known = {*self._arguments(), "device", "seed"}
+        return {k: v for k, v in vars(self).get("_given", {}).items() if k not in known}
+
+    def _remembers(self, name: str) -> bool:
+        """A subclass's attributes, and any number. `_tensors` has the rest."""
+        own = vars(self)
+        return name not in own["_inherited"] or isinstance(own[name], int | float | None)
+
+    def _per_slot(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and value.shape[:1] == (self.slots,)
 
     @abstractmethod
     def _append(self, block: dict[str, Nest]) -> None:

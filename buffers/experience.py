@@ -4,7 +4,7 @@ A file is one column of rows, in the layout of `ReplayBuffer`: episode after epi
 first, each closed by an unfilled row with its last observation. Priorities are not kept.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -86,6 +86,14 @@ def load_experience(
         buffer.head[env] = head
     buffer.end_episodes()
     buffer.refresh(buffer.filled.nonzero()[:, 0])
+
+
+def _blocks(buffer: ReplayBuffer, length: int = 4096) -> Iterator[dict[str, Nest]]:
+    """All that it holds as [time, 1] blocks, one env after another."""
+    order = buffer._time_order()
+    for index in order[(order % buffer.num_envs).argsort(stable=True)].split(length):
+        fields = {name: buffer._field(name, index) for name in buffer.field_names}
+        yield map_leaves(lambda x: x.unsqueeze(1), fields)
 
 
 def _rows_of(buffer: ReplayBuffer) -> dict[str, Nest]:

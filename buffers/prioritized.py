@@ -9,6 +9,7 @@ from refrl._joining import beforehand
 from refrl.buffers.replay import ReplayBuffer
 from refrl.errors import InputError, NonFiniteError
 from refrl.hot import hot
+from refrl.keys import Count, Fraction, Positive
 from refrl.nested import Nest
 
 # Keeps a window with no error in the draw.
@@ -32,11 +33,11 @@ class PrioritizedBuffer(ReplayBuffer):
         self,
         capacity: int,
         *,
-        alpha: float,
-        beta: float,
-        max_priority: float | None = None,
+        alpha: Fraction,
+        beta: Fraction,
+        max_priority: Positive | None = None,
         rank_based: bool = False,
-        sort_every: int = 1000,
+        sort_every: Count = 1000,
         **replay: Any,
     ) -> None:
         super().__init__(capacity, **replay)
@@ -172,9 +173,9 @@ class LapBuffer(PrioritizedBuffer):
         self,
         capacity: int,
         *,
-        alpha: float,
-        min_priority: float = 1.0,
-        max_priority: float | None = None,
+        alpha: Fraction,
+        min_priority: Positive = 1.0,
+        max_priority: Positive | None = None,
         num_envs: int = 1,
         n_step: int = 1,
         horizon: int | None = None,

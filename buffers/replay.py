@@ -69,6 +69,11 @@ class ReplayBuffer(Buffer):
         self._ready = False
         self._written = False  # Since `ready` last looked.
 
+    @classmethod
+    def run_arguments(cls, settings: dict[str, Any], rows: int, history: int) -> dict[str, Any]:
+        own = {k: v for k, v in settings.items() if k not in ("device", "save", "load")}
+        return own | {"history": history, "capacity": min(settings["capacity"], rows)}
+
     def __len__(self) -> int:
         return int(self._held(torch.arange(self.slots, device=self.device)).sum())
 

@@ -22,6 +22,8 @@ class RolloutBuffer(Buffer):
     A rollout may instead be whole episodes. They lie end to end, as the steps of one env do.
     """
 
+    on_policy = True
+
     def __init__(
         self,
         capacity: int,

@@ -27,6 +27,7 @@ cuda_graphs: true  # on a GPU, replay acting, sampling and updating as CUDA grap
 precision: fp32  # or tf32 or bf16, on hardware that has them
 threads: auto  # torch's CPU threads
 profile: false  # ends the run with a table of where its time went
+hooks: null  # by name, as in +hooks.stop._target_=refrl.runner.hooks.StopAtReturn
 
 env:
   id: ${.name}  # with env=custom, module:Name
@@ -41,6 +42,7 @@ env:
   action_repeat: 1
   max_episode_steps: null  # null keeps the env's own limit
   clip_actions: true  # false lets continuous actions reach the env beyond their bounds
+  privileged: auto  # keys of the observation that the policy never sees
 
 eval:
   every: 10_000

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl.errors import InputError
 from refrl.hot import _HotLists
 from refrl.nested import Nest
 
@@ -54,6 +55,8 @@ class TensorEnv(_HotLists, ABC):
     render_fps: float = 30.0
     # Whether the back end steps on `device` itself, with no wait for it.
     steps_on_device = False
+    # The keys of the task's observation that the policy must not see, be they dropped or kept.
+    privileged_keys: tuple[str, ...] = ()
 
     def simulators(self) -> list["TensorEnv"]:
         """The back end of each task, from under any wrappers."""
@@ -74,6 +77,15 @@ class TensorEnv(_HotLists, ABC):
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Continue from `state`, after a `reset`. False if the simulator cannot be restored."""
+
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        """Call a method of each env, or read an attribute. A batched simulator answers once."""
+        if (simulators := self.simulators()) != [self]:
+            return [answer for env in simulators for answer in env.call(name, *arguments)]
+        raise InputError(
+            f"call_envs: the {self.backend} back end runs a port of the task, which has no {name}. "
+            "Use env.backend=gymnasium."
+        )
 
     def render(self) -> np.ndarray:
         """The first env as a uint8 [height, width, 3] frame, if it was made with `render=True`."""

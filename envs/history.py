@@ -38,6 +38,7 @@ class History(TensorEnv):
         self.max_episode_steps = env.max_episode_steps
         self.render_fps = env.render_fps
         self.task_names = env.task_names
+        self.privileged_keys = env.privileged_keys
 
     def simulators(self) -> list[TensorEnv]:
         return self.env.simulators()

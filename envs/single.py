@@ -10,12 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 from refrl.envs import snapshots
+from refrl.envs._privileged import dropped, split_space
 from refrl.envs.actions import ActionCodec
 from refrl.envs.build import time_limit, wrap_env
 from refrl.envs.camera import Camera
 from refrl.envs.observations import ObservationCodec
 from refrl.envs.task import Task
-from refrl.errors import InputError
+from refrl.errors import InputError, did_you_mean
 from refrl.nested import Nest
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
@@ -34,6 +35,7 @@ class Description(NamedTuple):
     max_episode_steps: int | None
     render_fps: float
     layers: list[str]
+    privileged_keys: tuple[str, ...] = ()
 
 
 class SingleEnv:
@@ -47,11 +49,13 @@ class SingleEnv:
         self._renders = self._pixels or render
         if self._renders:
             self._camera = Camera(self.env, "env.obs=pixels" if self._pixels else "eval.video")
-        self._observation_space = (
+        space = (
             gym.spaces.Box(0, 255, (task.image_size, task.image_size, 3), np.uint8)
             if self._pixels
             else self.env.observation_space
         )
+        self._observation_space, self._privileged = split_space(space, task)
+        self._dropped = () if task.keep_privileged else self._privileged
         self._observations = ObservationCodec(self._observation_space)
         self._actions = ActionCodec(self.env.action_space, task.clip_actions)
 
@@ -62,6 +66,7 @@ class SingleEnv:
             time_limit(self.env),
             (self.env.metadata.get("render_fps") or 30) / self._task.action_repeat,
             snapshots.layer_names(self.env),
+            self._privileged,
         )
 
     def reset(self, seed: int | None = None) -> Nest:
@@ -100,6 +105,13 @@ class SingleEnv:
         obs = self.reset() if terminated or truncated else None
         return next_obs, total, terminated, truncated, obs, values
 
+    def call(self, name: str, *arguments: Any) -> Any:
+        if not self.env.has_wrapper_attr(name):
+            hint = did_you_mean(name, dir(self.env.unwrapped))
+            raise InputError(f"call_envs: {self._task.id} has no {name}.{hint}")
+        found = self.env.get_wrapper_attr(name)
+        return found(*arguments) if arguments or callable(found) else found
+
     def snapshot(self) -> tuple[Any, np.ndarray] | None:
         return snapshots.snapshot(self.env)
 
@@ -118,7 +130,7 @@ class SingleEnv:
         if self._pixels:
             raw_obs = self._camera.frame(self._task.image_size)
         try:
-            return self._observations.encode(raw_obs)
+            return self._observations.encode(dropped(raw_obs, self._dropped))
         except InputError as error:
             raise InputError(f"{self._name}: {error}") from None
 

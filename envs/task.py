@@ -1,5 +1,6 @@
 """What to simulate, apart from how many copies and on which back end."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,3 +27,7 @@ class Task:
     info_keys: tuple[str, ...] = ()
     # False hands the task continuous actions beyond their bounds, on which it may charge a cost.
     clip_actions: bool = True
+    # The keys of a Dict observation that the policy never sees. "auto" takes `critic` and any that
+    # starts with `privileged`. The env drops them, unless they are kept for a critic.
+    privileged: str | Sequence[str] = "auto"
+    keep_privileged: bool = False

@@ -47,6 +47,7 @@ class GymnasiumEnv(TensorEnv):
         self.action_space = ActionCodec(first.action_space).space
         self.max_episode_steps = first.max_episode_steps
         self.render_fps = first.render_fps
+        self.privileged_keys = first.privileged_keys
         self._layers = first.layers
 
     def reset(self, seed: int) -> Nest:
@@ -73,6 +74,9 @@ class GymnasiumEnv(TensorEnv):
                 for i, key in enumerate(self._info_keys)
             },
         )
+
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        return self._envs.call("call", [(name, *arguments)] * self.num_envs)
 
     def state_dict(self) -> dict[str, Any]:
         snapshots = self._envs.call("snapshot", [()] * self.num_envs)

@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 
 from refrl.agents.base import Agent, Progress
 from refrl.randomness import globals_state, load_globals_state
+from refrl.runner._hooked import Hooks, warn_of_unsaved
 from refrl.runner.collect.collector import Collector, CollectorLost
 from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.collect.meters import UpdateMeter, check_weights
@@ -31,12 +32,14 @@ class Loop:
     step: int = 0
     reported: int = 0  # The last step whose updates and report are complete.
     refilled_at: int = 0  # A buffer that a checkpoint left out is learned from again at this step.
+    hooks: Hooks = field(default_factory=Hooks)
 
     def __post_init__(self) -> None:
         self.steps: int = self.config.steps
         self.intervals = {name: self.config[name].every for name in ("log", "eval", "checkpoint")}
         action_repeat = 1 if self.config.offline else self.config.env.action_repeat
         self.agent.progress = Progress(0, self.config.schedule_steps or self.steps, action_repeat)
+        self.hooks.join(self)
 
     @property
     def finished(self) -> bool:
@@ -46,17 +49,27 @@ class Loop:
         """Train until the last step or an interrupt, and leave a checkpoint there."""
         self.evaluator.each_step = interrupts.check
         self.collector.watch(interrupts.check, self.record.show_collection)
-        with suppress(Stopped):
-            while not self.finished:
+        self.hooks.on_start()
+        self.intervals |= self.hooks.intervals()
+        try:
+            with suppress(Stopped):
+                self._train(interrupts)
+            self._save()
+        except Exception:
+            self.hooks.on_end("failed")
+            raise
+        self.hooks.on_end("finished" if self.finished else "interrupted")
+
+    def _train(self, interrupts: Interrupts) -> None:
+        while not self.finished:
+            interrupts.check()
+            if self.reported == self.step:
+                self._move_to(self._collect())
+            due = self.agent.updates_due(self.buffer) if self.step >= self.refilled_at else 0
+            for _ in range(due):
                 interrupts.check()
-                if self.reported == self.step:
-                    self._move_to(self._collect())
-                due = self.agent.updates_due(self.buffer) if self.step >= self.refilled_at else 0
-                for _ in range(due):
-                    interrupts.check()
-                    self.meter.record(self.agent.update(self.buffer), self.step)
-                self._report()
-        self._save()
+                self.meter.record(self.agent.update(self.buffer), self.step)
+            self._report()
 
     def state_dict(self) -> dict[str, Any]:
         left_out = () if self.config.checkpoint.buffer else ("buffer",)
@@ -65,27 +78,37 @@ class Loop:
             "step": self.step,
             "reported": self.reported,
             "refilled_at": self.refilled_at,
+            "stop_at": self.record._stop_at,
             "schedule_steps": self.agent.progress.schedule_steps,
             "global_random": globals_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            if name != "buffer" or name in state:
+            if name not in ("buffer", "hooks") or name in state:
                 part.load_state_dict(state[name])
         load_globals_state(state["global_random"])
         self.agent.progress = self.agent.progress._replace(schedule_steps=state["schedule_steps"])
         self.reported, self.refilled_at = state["reported"], state["refilled_at"]
         self._move_to(state["step"])
+        if state.get("stop_at"):
+            self._stop_at(state["stop_at"])
 
     def _parts(self) -> dict[str, Any]:
-        names = ("agent", "buffer", "collector", "meter", "record")
+        names = ("agent", "buffer", "hooks", "collector", "meter", "record")
         return {name: getattr(self, name) for name in names}
 
     def _move_to(self, step: int) -> None:
         self.step = step
         self.agent.progress = progress = self.agent.progress._replace(step=step)
         self.buffer.set_progress(step / progress.schedule_steps)
+
+    def _stop_at(self, step: int) -> None:
+        if step < self.steps:
+            self.steps = self.record._stop_at = step
+
+    def _next_report(self, step: int) -> int:
+        return min(self.steps, *((step // n + 1) * n for n in self.intervals.values()))
 
     def _collect(self) -> int:
         try:
@@ -105,10 +128,14 @@ class Loop:
         if "eval" in due:
             row |= self._evaluate(video)
             self.record.keep_if_best(row["eval/return"], self.agent)
+        if due:
+            self.hooks.on_step(due)
+            self.intervals |= self.hooks.intervals()
         if "log" in due:
             row |= self.collector.metrics() | self.meter.take() | self.buffer.metrics()
             row |= {"train/updates": self.agent.updates}
         if row:
+            self.hooks.on_report(row)
             self.record.log(row, video)
         self.reported = self.step
         if "checkpoint" in due and not last:
@@ -132,5 +159,7 @@ class Loop:
     def _save(self) -> None:
         self._drain()
         check_weights(self.agent, self.step)
+        for part in (self.agent, getattr(self.buffer, "buffer", self.buffer)):
+            warn_of_unsaved(part)
         self.record.advance(self.step, self.agent.updates)
         self.record.save(self.state_dict(), self.agent)

@@ -31,6 +31,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--info-keys", nargs="+", default=[], metavar="KEY", help="more values from the env's info")
     add("--video", type=Path, metavar="FILE", help="record one episode in a new .mp4 file")
     add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    add("--untrusted", action="store_true", help="allow only refrl's and gymnasium's classes")
     add("--json", action="store_true", help="print JSON, with every episode")
     arguments = parser.parse_args(argv)
     try:
@@ -70,7 +71,7 @@ def evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     from refrl.runner.policies.rescoring import play_saved
     from refrl.runner.speed.device import configure_torch
 
-    saved = SavedPolicy(arguments.run, arguments.best)
+    saved = SavedPolicy(arguments.run, arguments.best, getattr(arguments, "untrusted", False))
     config, agent = saved.config, saved.agent
     if arguments.no_plan:
         if not isinstance(agent, TDMPC2):

@@ -22,14 +22,22 @@ def main(argv: list[str] | None = None) -> None:
         "--format", choices=FORMATS, help="pt2 is torch.export's (default: as --out ends, or pt2)"
     )
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: beside the policy")
+    parser.add_argument("--untrusted", action="store_true", help="allow only refrl's own classes")
     arguments = parser.parse_args(argv)
     try:
-        export(arguments.run, arguments.best, arguments.task, arguments.format, arguments.out)
+        export(**vars(arguments))
     except RefrlError as error:
         sys.exit(f"Error: {error}")
 
 
-def export(run: str, best: bool, task: str | None, format: str | None, out: Path | None) -> None:
+def export(
+    run: str,
+    best: bool,
+    task: str | None,
+    format: str | None,
+    out: Path | None,
+    untrusted: bool = False,
+) -> None:
     format = format or ("onnx" if out and out.suffix == ".onnx" else "pt2")
     if out and (out.suffix != f".{format}" or out.is_dir()):
         raise InputError(f"--out {out} must name a file that ends in .{format}.")
@@ -40,7 +48,7 @@ def export(run: str, best: bool, task: str | None, format: str | None, out: Path
     from refrl.runner.policies.export import export_policy
     from refrl.runner.policies.policy import SavedPolicy
 
-    saved = SavedPolicy(run, best)
+    saved = SavedPolicy(run, best, untrusted)
     if saved.multitask and task is None:
         tasks = ", ".join(saved.config["env"]["tasks"])
         raise InputError(f"{saved.path} has several tasks. Give --task, with one of {tasks}.")

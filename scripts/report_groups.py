@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from refrl.errors import InputError, did_you_mean
-from refrl.runner.settings.config import INCIDENTAL, without_implied
+from refrl.runner.settings.config import INCIDENTAL, _implied, without_implied
 from refrl.scripts.report_runs import Run, has_schedule
 
 # These and `wandb.*` never tell two experiments apart.
@@ -61,7 +61,8 @@ class Group:
 
 def group_runs(runs: Sequence[Run], ignore: Sequence[str] = ()) -> list[Group]:
     """In the order of their envs and labels. The keys in `ignore` may differ within a group."""
-    known = {key for run in runs for key in _settings(run)}
+    settings_of = partial(_settings, implied=_implied(*(run.config for run in runs)))
+    known = {key for run in runs for key in settings_of(run)}
     for key in ignore:
         if key in FIXED:
             raise InputError(
@@ -71,14 +72,14 @@ def group_runs(runs: Sequence[Run], ignore: Sequence[str] = ()) -> list[Group]:
             raise InputError(f"--ignore {key} is no key of these runs.{did_you_mean(key, known)}")
 
     def defining(run: Run, also: Sequence[str] = ()) -> dict[str, Any]:
-        kept = {key: value for key, value in _settings(run).items() if key not in ignore}
+        kept = {key: value for key, value in settings_of(run).items() if key not in ignore}
         return {key: value for key, value in kept.items() if key in also or not _incidental(key)}
 
     groups = []
     for alike in _partition(runs, defining):
         # One seed with two values of a key such as `compile` means that the key was swept.
         by_seed = _partition(alike, lambda run: run.seed)
-        swept = [key for twins in by_seed for key in _differing(map(_settings, twins))]
+        swept = [key for twins in by_seed for key in _differing(map(settings_of, twins))]
         for members in _partition(alike, partial(defining, also=swept)):
             groups.append(_group(members, defining(members[0], swept)))
     for panel in _partition(groups, lambda group: group.env):
@@ -92,13 +93,16 @@ def _incidental(key: str) -> bool:
     return key.startswith(INCIDENTAL) and not key.startswith(("steps", "collector."))
 
 
-def _settings(run: Run) -> dict[str, Any]:
-    """A null is dropped, so that it equals the key's absence from an older run."""
+def _settings(run: Run, implied: dict[str, Any]) -> dict[str, Any]:
+    """A null or an `implied` value is dropped, so that it equals the key's absence."""
     settings = {
         key: value
         for key, value in without_implied(run.config).items()
-        if value is not None and not (key in BOOKKEEPING or key.startswith("wandb."))
+        if value != implied.get(key) and not (key in BOOKKEEPING or key.startswith("wandb."))
     }
+    # A run that began before `auto` hid these keys solved an easier task.
+    if hidden := run.summary.get("choices", {}).get("privileged_keys"):
+        settings["env.privileged"] = hidden
     # An extended run kept the schedules of its first length, unlike one that was long at once.
     asked = settings.pop("schedule_steps", None)
     length = asked or run.first_length

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 
 from refrl.errors import InputError
 from refrl.runner.output.folder import FORMAT_VERSION
-from refrl.runner.settings.config import flatten, plain
+from refrl.runner.settings.config import _anneals, flatten, plain
 
 CONFIG_HEADER = re.compile(r"# refrl config, format version (\d+)")
 NEEDED_KEYS = ("steps", "seed", "agent.name", "buffer.name", "env.id", "env.tasks")
@@ -60,7 +60,8 @@ class Run:
 
 
 def has_schedule(settings: dict[str, Any]) -> bool:
-    return bool(settings.get("agent.anneal_lr") or settings.get("buffer.beta", 1) != 1)
+    anneals = _anneals(settings.get("agent.lr_schedule"), settings.get("agent.anneal_lr"))
+    return anneals or settings.get("buffer.beta", 1) != 1
 
 
 def find_runs(folders: Iterable[Path]) -> list[Path]:
@@ -129,9 +130,10 @@ def _read_summary(run: Run, file: Path) -> None:
         return
     run.summary = _parse(_read(file), file, "summary.json")
     run.step = run.summary["step"]
+    ended = run.step >= run.config["steps"] or run.summary.get("stopped_by_hook")
     if run.summary.get("status") == "failed":
         run.status, run.detail = "failed", str(run.summary.get("error", "")).partition("\n")[0]
-    elif run.summary.get("status") != "finished" or run.step < run.config["steps"]:
+    elif run.summary.get("status") != "finished" or not ended:
         run.status, run.detail = "unfinished", "stopped, or still running"
 
 

@@ -7,6 +7,7 @@ from runs import ROOT
 from refrl.runner._moved import MOVED
 
 SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_attributes", "_joining"}
+SHARED |= {"_packing", "_remembering"}
 MAY_IMPORT = {
     "buffers": set(),
     "envs": set(),
@@ -21,6 +22,7 @@ ROWS = [
     {"cli", "_api"},
     {"start", "sweeps"},
     {"loop"},
+    {"_hooked"},
     {"hooks"},
     {"output"},
     {"policies", "samplers"},

@@ -1,22 +1,35 @@
 """Joins the model, the planner and the learner, with the paper's heuristics."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
 from refrl._joining import joined
+from refrl.agents import _parts
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import bounded_action_size
-from refrl.agents.encoder import random_shift
+from refrl.agents.encoder import Encoder, random_shift
+from refrl.agents.networks import evaluating, soft_update
+from refrl.agents.optimizer import _Betas
 from refrl.agents.tdmpc2.learner import Learner, Noise
 from refrl.agents.tdmpc2.model import MODEL_SIZES, SIMNORM_GROUP, Sizes, WorldModel
 from refrl.agents.tdmpc2.planner import Planner
 from refrl.buffers import ReplayBuffer
 from refrl.errors import InputError
+from refrl.keys import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+    Whole,
+    Widths,
+    number,
+)
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import RandomStream
 
@@ -31,6 +44,7 @@ class TDMPC2(Agent):
     """
 
     policy_parts = ("model",)
+    _learning_parts = ("learner",)
 
     def __init__(
         self,
@@ -38,40 +52,49 @@ class TDMPC2(Agent):
         action_space: spaces.Space[Any],
         *,
         tasks: Sequence[Mapping[str, Any]],
-        model_size: int,
-        encoder_hidden: Sequence[int] | None,
-        hidden: Sequence[int] | None,
-        latent_size: int | None,
-        num_critics: int | None,
-        task_embedding_size: int,
+        model_size: Literal[1, 5, 19, 48, 317],
+        encoder_hidden: Widths | None,
+        hidden: Widths | None,
+        latent_size: Count | None,
+        num_critics: Count | None,
+        task_embedding_size: Count,
         episodic: bool,
-        dropout: float,
-        image_channels: int,
-        image_features: int,
-        image_shift: int,
-        gamma: float | None,
-        warmup_steps: int | None,
-        updates_per_step: float,
-        batch_size: int,
-        horizon: int,
-        lr: float,
-        encoder_lr_scale: float,
-        max_grad_norm: float | None,
-        tau: float,
-        rho: float,
-        consistency_coef: float,
-        reward_coef: float,
-        value_coef: float,
-        termination_coef: float,
-        entropy_coef: float,
+        dropout: Annotated[float, number("a number from 0 to below 1", lambda x: 0 <= x < 1)],
+        image_channels: Count,
+        image_features: Count,
+        image_shift: Whole,
+        gamma: Fraction | None,
+        warmup_steps: Whole | None,
+        updates_per_step: Positive,
+        batch_size: Count,
+        horizon: Count,
+        lr: Positive,
+        encoder_lr_scale: Positive,
+        max_grad_norm: Positive | None,
+        tau: PositiveFraction,
+        rho: Fraction,
+        consistency_coef: NonNegative,
+        reward_coef: NonNegative,
+        value_coef: NonNegative,
+        termination_coef: NonNegative,
+        entropy_coef: NonNegative,
         plan: bool,
-        iterations: int | None,
-        samples: int,
-        prior_samples: int,
-        elites: int,
-        min_std: float,
-        max_std: float,
-        plan_temperature: float,
+        iterations: Count | None,
+        samples: Count,
+        prior_samples: Whole,
+        elites: Count,
+        min_std: NonNegative,
+        max_std: Positive,
+        plan_temperature: NonNegative,
+        actor_hidden: Widths | None = None,
+        critic_hidden: Widths | None = None,
+        actor_lr: Positive | None = None,
+        critic_lr: Positive | None = None,
+        lr_schedule: _parts.Schedule | None = None,
+        betas: _Betas | None = None,
+        weight_decay: NonNegative | None = None,
+        encoder: _parts.EncoderPart | None = None,
+        optimizer: _parts.OptimizerPart | None = None,
     ) -> None:
         super().__init__()
         actions = bounded_action_size(action_space, "tdmpc2")
@@ -83,6 +106,8 @@ class TDMPC2(Agent):
         self.horizon = horizon
         self.buffer_arguments = {"horizon": horizon}
         self.plans = plan
+        self._lr_schedule = lr_schedule
+        self._dropout_width = (critic_hidden or self.sizes.hidden)[0]
         if warmup_steps is None:
             warmup_steps = max(max(1000, 5 * _decisions(t)) * t["action_repeat"] for t in tasks)
         self.warmup_steps = warmup_steps
@@ -100,8 +125,11 @@ class TDMPC2(Agent):
             episodic=episodic,
             image_channels=image_channels,
             image_features=image_features,
+            encoder=encoder,
+            actor_hidden=actor_hidden,
+            critic_hidden=critic_hidden,
         )
-        self.image_shift = image_shift if self.model.features.towers else 0
+        self.image_shift = image_shift if _parts.has_images(observation_space) else 0
         self.learner = Learner(
             self.model,
             lr=lr,
@@ -116,6 +144,9 @@ class TDMPC2(Agent):
                 "termination": termination_coef,
             },
             entropy_coef=entropy_coef,
+            optimizers=_parts.Optimizers(optimizer, betas, weight_decay),
+            actor_lr=actor_lr,
+            critic_lr=critic_lr,
         )
         self.planner = Planner(
             self.model,
@@ -139,13 +170,20 @@ class TDMPC2(Agent):
         shape = (len(task), self.model.action_size)
         if mode == "train" and self._is_before(self.warmup_steps):
             action = (2 * random.uniform(shape, self.device) - 1) * self.model.action_masks[task]
-        elif self.plans:
+            return Decision(action, state, {})
+        with evaluating(self.model.features):
             z = self.model.encode(obs, task)
+        if self.plans:
             action, state = self.planner.plan(z, task, state, mode != "greedy", random)
         else:
             noise = random.normal(shape, self.device) * (mode != "greedy")
-            action = self.model.policy(self.model.encode(obs, task), task, noise)[0]
+            action = self.model.policy(z, task, noise)[0]
         return Decision(action, state, {})
+
+    def prepare_export(self) -> bool:
+        """An export holds the policy prior alone."""
+        planned, self.plans = self.plans, False
+        return planned
 
     def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
         """The warm-up's steps count too: their updates come in one burst when it ends."""
@@ -173,10 +211,26 @@ class TDMPC2(Agent):
             shift = self.random.integers(2 * self.image_shift + 1, (len(task), 2), self.device)
             obs = random_shift(obs, shift - self.image_shift)
         batch = batch._replace(obs=map_leaves(lambda x: x.unflatten(0, steps), obs))
+        if self._lr_schedule:
+            self._follow_schedule()
         td_error, metrics = self.learner.learn(self.model, batch, task[: steps[1]], self._noise())
         buffer.update_priorities(batch.index, td_error)
         self._count_updates()
+        if self._lr_schedule:
+            metrics["train/lr"] = self.learner.prior_optimizer.lr.clone()
         return metrics
+
+    def _listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
+        encoder = self.model.features
+        observes = hasattr(encoder, "observe") and type(encoder) is not Encoder
+        return [self._observe] * observes + super()._listeners()
+
+    def _observe(self, transitions: dict[str, Nest]) -> None:
+        obs = map_leaves(lambda x: x.flatten(0, 1), transitions["obs"])
+        self.model.features.observe(self._split(obs)[0])
+
+    def _reset_targets(self) -> None:
+        soft_update(self.learner.target_critics, self.model.critics, 1.0)
 
     def _split(self, obs: Nest) -> tuple[Nest, Tensor]:
         """A batch of observations without their tasks, and the tasks."""
@@ -195,7 +249,7 @@ class TDMPC2(Agent):
         def keep(steps: int, members: int) -> Tensor | None:
             if not self.dropout:
                 return None
-            shape = (members, steps * self.batch_size, self.sizes.hidden[0])
+            shape = (members, steps * self.batch_size, self._dropout_width)
             return self.random.uniform(shape, device).ge_(self.dropout).div_(1 - self.dropout)
 
         return Noise(*draws(self.horizon, critics), *draws(self.horizon + 1, 2))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from refrl.agents._parts import Optimizers
 from refrl.agents.base import Metrics
 from refrl.agents.networks import frozen_copy, soft_update
-from refrl.agents.optimizer import Adam, gradients
+from refrl.agents.optimizer import _minimize
 from refrl.agents.tdmpc2 import two_hot
 from refrl.agents.tdmpc2.model import WorldModel
 from refrl.buffers import Windows
@@ -42,6 +43,9 @@ class Learner(nn.Module):
         rho: float,
         coefficients: dict[str, float],
         entropy_coef: float,
+        optimizers: Optimizers | None = None,
+        actor_lr: float | None = None,
+        critic_lr: float | None = None,
     ) -> None:
         super().__init__()
         self.max_grad_norm = max_grad_norm
@@ -52,11 +56,13 @@ class Learner(nn.Module):
         self.target_critics = frozen_copy(model.critics)
         self.register_buffer("q_scale", torch.ones(()))
 
-        encoder = [*model.features.parameters(), *model.encoder.parameters()]
-        elsewhere = {*encoder, *model.prior.parameters()}
-        self.encoder_optimizer = Adam(encoder, lr * encoder_lr_scale)
-        self.model_optimizer = Adam([p for p in model.parameters() if p not in elsewhere], lr)
-        self.prior_optimizer = Adam(model.prior.parameters(), lr, 1e-5, max_grad_norm)
+        make, encoder = optimizers or Optimizers(), [model.features, model.encoder]
+        apart = [*encoder, model.prior, *[model.critics] * bool(critic_lr)]
+        elsewhere = {parameter for module in apart for parameter in module.parameters()}
+        self.encoder_optimizer = make(encoder, lr * encoder_lr_scale)
+        self.model_optimizer = make([p for p in model.parameters() if p not in elsewhere], lr)
+        self.prior_optimizer = make([model.prior], actor_lr or lr, max_grad_norm, 1e-5)
+        self.critic_optimizer = make([model.critics], critic_lr) if critic_lr else None
 
     @hot(cpu="compile")
     def learn(
@@ -113,11 +119,8 @@ class Learner(nn.Module):
         return td_error, {**metrics, "train/value": q.mean(), "train/q_scale": self.q_scale.clone()}
 
     def _step_model(self, loss: Tensor) -> None:
-        """The encoder has its own rate, but the gradient is clipped as a whole."""
-        encoder, rest = self.encoder_optimizer, self.model_optimizer
-        clipped = gradients(loss, encoder.trained + rest.trained, self.max_grad_norm)
-        encoder.step(clipped[: len(encoder.trained)])
-        rest.step(clipped[len(encoder.trained) :])
+        optimizers = self.encoder_optimizer, self.model_optimizer, self.critic_optimizer
+        _minimize(loss, [x for x in optimizers if x is not None], self.max_grad_norm)
 
 
 def _spread(values: Tensor) -> Tensor:

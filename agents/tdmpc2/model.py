@@ -8,8 +8,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl.agents._parts import Maker, build_encoder
 from refrl.agents.distributions import HALF_LOG_TWO_PI
-from refrl.agents.encoder import Encoder
 from refrl.agents.networks import EnsembleLayerNorm, EnsembleLinear, Mish, mish
 from refrl.agents.tdmpc2 import two_hot
 from refrl.nested import Nest
@@ -53,6 +53,9 @@ class WorldModel(nn.Module):
         episodic: bool,
         image_channels: int,
         image_features: int,
+        encoder: Maker | None = None,
+        actor_hidden: Sequence[int] | None = None,
+        critic_hidden: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.action_size = actions = max(action_sizes)
@@ -65,14 +68,14 @@ class WorldModel(nn.Module):
             self.embeddings = nn.Parameter(table)
 
         latent, state = sizes.latent_size, sizes.latent_size + embedding_size
-        self.features = Encoder(observation_space, image_channels, image_features)
+        self.features = build_encoder(encoder, observation_space, image_channels, image_features)
         self.encoder = _mlp(self.features.size + embedding_size, sizes.encoder_hidden, latent)
         self.dynamics = _mlp(state + actions, sizes.hidden, latent)
         for network in (self.encoder, self.dynamics):
             network.extend([nn.LayerNorm(latent), SimNorm()])
         self.reward_head = _mlp(state + actions, sizes.hidden, two_hot.BINS, zero_output=True)
-        self.critics = Critics(sizes.num_critics, state + actions, sizes.hidden)
-        self.prior = _mlp(state, sizes.hidden, 2 * actions)
+        self.critics = Critics(sizes.num_critics, state + actions, critic_hidden or sizes.hidden)
+        self.prior = _mlp(state, actor_hidden or sizes.hidden, 2 * actions)
         self.termination_head = _mlp(state, sizes.hidden, 1) if episodic else None
 
     def encode(self, obs: Nest, task: Tensor) -> Tensor:

@@ -37,3 +37,23 @@ agent:
   value_chunk_size: null  # rows valued at once after a rollout; null is all on a GPU
   image_channels: 32
   image_features: 50
+
+  actor_hidden: null  # this and the next are `hidden` unless they are set
+  critic_hidden: null
+  actor_lr: null  # this and the next are `lr` unless they are set
+  critic_lr: null
+  lr_schedule: null  # constant, linear or cosine; null follows anneal_lr
+  betas: null  # null is the optimizer's own, [0.9, 0.999] for Adam
+  weight_decay: null  # as in AdamW
+  privileged_critic: false  # true shows the critic the keys of env.privileged
+
+  # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
+  encoder: null
+  actor_network: null
+  critic_network: null
+  optimizer: null
+
+  # What a stored run, or a class, that lacks one of these keys has in its place.
+  _implied_: {min_obs_std: 0.0, privileged_critic: false, actor_hidden: null, critic_hidden: null,
+    actor_lr: null, critic_lr: null, lr_schedule: null, betas: null, weight_decay: null,
+    encoder: null, actor_network: null, critic_network: null, optimizer: null}

@@ -28,3 +28,26 @@ agent:
   image_channels: 32
   image_features: 50
   image_shift: 4  # pixels of random shift; 0 turns it off
+
+  actor_hidden: null  # this and the next are `hidden` unless they are set
+  critic_hidden: null
+  actor_lr: null  # this and the next are `lr` unless they are set
+  critic_lr: null
+  lr_schedule: null  # constant, linear or cosine; null is constant
+  betas: null  # null is the optimizer's own, [0.9, 0.999] for Adam
+  weight_decay: null  # as in AdamW
+  max_grad_norm: null  # clips the actor's gradient, and the critics'
+  privileged_critic: false  # true shows the critic the keys of env.privileged
+
+  # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
+  encoder: null
+  actor_network: null
+  critic_network: null
+  critic_head: null
+  optimizer: null
+
+  # What a stored run, or a class, that lacks one of these keys has in its place.
+  _implied_: {glorot_init: false, privileged_critic: false, actor_hidden: null,
+    critic_hidden: null, actor_lr: null, critic_lr: null, lr_schedule: null, betas: null,
+    weight_decay: null, max_grad_norm: null, encoder: null, actor_network: null,
+    critic_network: null, critic_head: null, optimizer: null}

@@ -46,6 +46,22 @@ agent:
   max_std: 2
   plan_temperature: 0.5  # multiplies the elites' scores
 
+  actor_hidden: null  # this and the next are `hidden` unless they are set
+  critic_hidden: null
+  actor_lr: null  # this and the next are `lr` unless they are set
+  critic_lr: null
+  lr_schedule: null  # constant, linear or cosine; null is constant
+  betas: null  # null is the optimizer's own, [0.9, 0.999] for Adam
+  weight_decay: null  # as in AdamW
+
+  # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
+  encoder: null
+  optimizer: null
+
+  # What a stored run, or a class, that lacks one of these keys has in its place.
+  _implied_: {actor_hidden: null, critic_hidden: null, actor_lr: null, critic_lr: null,
+    lr_schedule: null, betas: null, weight_decay: null, encoder: null, optimizer: null}
+
 env:
   action_repeat: ${refrl.if_dmc:${env.id},${env.tasks},2,1}
 eval:

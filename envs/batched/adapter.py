@@ -15,6 +15,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
+from refrl.envs._privileged import split_space
 from refrl.envs.actions import ActionCodec
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.observations import ObservationCodec
@@ -57,7 +58,8 @@ class SimulatorAdapter(TensorEnv):
         self._closed = False
         self._check_settings()
 
-        self.raw_observation_space = _without_critic(_attribute(env, "single_observation_space"))
+        space = _attribute(env, "single_observation_space")
+        self.raw_observation_space, self.privileged_keys = split_space(space, task)
         self.observation_space = ObservationCodec(self.raw_observation_space).space
         self.raw_action_space = actions = _attribute(env, "single_action_space")
         codec = ActionCodec(actions, task.clip_actions)
@@ -187,6 +189,11 @@ class SimulatorAdapter(TensorEnv):
             values[key] = self._per_env(value, f"{key} of log.info_keys", torch.float32)
         return values
 
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        if (found := _attribute(self._env, name)) is None:
+            raise self._error(f"has no {name} for call_envs.")
+        return [found(*arguments) if arguments or callable(found) else found]
+
     def state_dict(self) -> dict[str, Any]:
         # Only the outermost object is asked, since a wrapper may hold state of its own.
         if not (hasattr(self._env, "state_dict") and hasattr(self._env, "load_state_dict")):
@@ -220,13 +227,6 @@ def _attribute(env: Any, name: str) -> Any:
     inner = getattr(env, "env", None) or getattr(env, "unwrapped", env)
     value = getattr(env, name, None)
     return value if value is not None or inner is env else _attribute(inner, name)
-
-
-def _without_critic(space: spaces.Space[Any]) -> spaces.Space[Any]:
-    """Isaac Lab's `critic` group is privileged: a policy that saw it would solve an easier task."""
-    if isinstance(space, spaces.Dict) and {"policy", "critic"} <= set(space):
-        return spaces.Dict({key: part for key, part in space.items() if key != "critic"})
-    return space
 
 
 def _share_memory(last: Nest, current: Nest) -> bool:

@@ -40,7 +40,7 @@ class JoinedCollector(LocalCollector):
     def _step(self) -> list[Tensor]:
         stepper = self.stepper
         fields, outcome, state = stepper._step_from(_copy(stepper.obs), _copy(stepper.agent_state))
-        self.buffer.add(fields)
+        self._store(fields)
         stepper.obs = _overwritten(stepper.obs, outcome.obs)
         stepper.agent_state = _overwritten(stepper.agent_state, state)
         return self.tracker._packed(fields["obs"], outcome)

@@ -8,7 +8,7 @@ from refrl.envs.base import Step, TensorEnv
 from refrl.errors import RefrlError
 from refrl.nested import Nest, leaves, map_leaves, where_rows
 from refrl.randomness import RandomStream, derive_seed
-from refrl.runner.collect.episodes import EpisodeTracker, TrainingMeans
+from refrl.runner.collect.episodes import Episode, EpisodeTracker, TrainingMeans
 from refrl.runner.console import warn
 
 
@@ -27,6 +27,15 @@ class Collector:
     def collect(self, step: int) -> int:
         """Add experience to the buffer, and return the step that the run has then reached."""
         return step + 1
+
+    def call_envs(self, name: str, *arguments: Any) -> list[Any]:
+        """As `TensorEnv.call`, on all the training envs."""
+        return []
+
+    def _serve_hooks(
+        self, next_call: Callable[[int], int], on_episodes: Callable[[list[Episode]], None] | None
+    ) -> None:
+        """`next_call` gives the first step after a given one at which a hook may be called."""
 
     def drain(self) -> None:
         """Read what is queued. Raises NonFiniteError if an env returned a NaN or infinity."""
@@ -110,6 +119,7 @@ class LocalCollector(Collector):
         self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
         self.means = TrainingMeans()
         self.step = 0
+        self._listeners = agent._listeners()
         self.stepper = Stepper(env, agent)
         self.stepper.restart(seed)
 
@@ -121,8 +131,19 @@ class LocalCollector(Collector):
 
     def _decide(self) -> None:
         fields, outcome = self.stepper.step()
-        self.buffer.add(fields)
+        self._store(fields)
         self.tracker.record(fields["obs"], outcome, self.step)
+
+    def _store(self, fields: dict[str, Nest]) -> None:
+        self.buffer.add(fields)
+        if self._listeners:
+            _tell(self._listeners, map_leaves(lambda x: x[None], fields), self.env.device)
+
+    def call_envs(self, name: str, *arguments: Any) -> list[Any]:
+        return self.env.call(name, *arguments)
+
+    def _serve_hooks(self, next_call: Any, on_episodes: Any) -> None:
+        self.means._on_episodes = on_episodes
 
     def drain(self) -> None:
         self.queued = 0
@@ -154,6 +175,12 @@ class LocalCollector(Collector):
             )
             self.buffer.end_episodes()
             self.stepper.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+
+
+def _tell(listeners: list[Callable[..., None]], block: dict[str, Nest], device: Any) -> None:
+    """Show an agent's listeners a [time, env, ...] block that has entered the buffer."""
+    for listener in listeners:
+        listener(map_leaves(lambda x: x.detach().to(device), block))
 
 
 def transition(obs: Nest, decision: Decision, outcome: Step) -> dict[str, Nest]:

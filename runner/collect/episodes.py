@@ -1,7 +1,7 @@
 """Adds the steps of parallel envs up into episodes, on the host."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -141,15 +141,20 @@ class TrainingMeans(Means):
     """Means over the training episodes of a logging interval, and their count since the start."""
 
     episodes = 0
+    _on_episodes: Callable[[list[Episode]], None] | None = None  # For hooks.
 
     def add_episode(self, episode: Episode, task: str | None) -> None:
         self.episodes += 1
+        if self._on_episodes:
+            self._on_episodes([episode])
         self.add(episode_metrics(episode, "train", task))
 
     def _add_drained(self, tracker: EpisodeTracker, task_names: Mapping[int, str]) -> int:
         """Add and count the tracker's new episodes, with the sums that `add_episode` would give."""
         envs, values = tracker._drain()
         self.episodes += len(envs)
+        if self._on_episodes:
+            self._on_episodes([dict(zip(tracker.names, x, strict=True)) for x in values.tolist()])
         groups = {"": np.ones(len(envs), bool)}
         for task in dict.fromkeys(task_names.values()):
             groups[f"/{task}"] = np.isin(envs, [e for e, t in task_names.items() if t == task])

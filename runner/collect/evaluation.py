@@ -50,6 +50,17 @@ class Evaluator:
         self, agent: Agent, step: int, film: Callable[[np.ndarray], None] | None = None
     ) -> list[tuple[int, Episode]]:
         """Each env plays a fixed share. Taking the first to finish would favour short episodes."""
+        modes = {module: module.training for module in agent.modules()}
+        try:
+            return self._play(agent.eval(), step, film)
+        finally:
+            agent.train(modes[agent])
+            for module, mode in modes.items():
+                module.training = mode
+
+    def _play(
+        self, agent: Agent, step: int, film: Callable[[np.ndarray], None] | None
+    ) -> list[tuple[int, Episode]]:
         env, count = self.env, self.env.num_envs
         copies = count // len(env.simulators())
         owed = np.resize((self.episodes + np.arange(copies)[::-1]) // copies, count)

@@ -8,7 +8,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.runner.console import warn
-from refrl.runner.settings.config import EARLIER, checked, experiment, flatten, plain
+from refrl.runner.settings.config import EARLIER, _differences, checked, flatten, plain
 
 
 def as_begun(composed: DictConfig) -> DictConfig:
@@ -18,10 +18,12 @@ def as_begun(composed: DictConfig) -> DictConfig:
         return config
     # A folder that cannot be read is refused when it is entered.
     with suppress(yaml.YAMLError, AttributeError, ValueError, OSError):
-        stored = experiment(plain(OmegaConf.load(Path(config.out).expanduser() / "config.yaml")))
+        stored = plain(OmegaConf.load(Path(config.out).expanduser() / "config.yaml"))
         kept = plain(composed[EARLIER])
         earlier = checked(OmegaConf.create(plain(OmegaConf.merge(plain(composed), kept))))
-        if experiment(plain(earlier)) == stored != experiment(plain(config)):
+        length_moved = stored.get("steps") == earlier.steps != config.steps
+        outdated = length_moved or _differences(stored, plain(config))
+        if outdated and not _differences(stored, plain(earlier)):
             values = " ".join(f"{key}={json.dumps(value)}" for key, value in flatten(kept).items())
             warn(
                 f"{config.out} keeps the settings that it began with: {values}. For today's, give "

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
 from refrl.runner.settings.collector import algorithm_changes
-from refrl.runner.settings.config import experiment, plain
+from refrl.runner.settings.config import _differences, plain
 
 # Of config.yaml, summary.json and each row of metrics.jsonl.
 FORMAT_VERSION = 1
@@ -70,7 +70,9 @@ class RunFolder:
     def finished_summary(self) -> dict[str, Any] | None:
         """The summary, if the run has already gone as far as the config asks."""
         summary = self.stored_summary()
-        done = summary.get("status") == "finished" and summary["step"] >= self.config.steps
+        done = summary.get("status") == "finished" and (
+            summary["step"] >= self.config.steps or summary.get("stopped_by_hook")
+        )
         if done and self._config.exists():
             stored = plain(OmegaConf.load(self._config).collector)
             if changes := algorithm_changes(stored, self.config):
@@ -141,15 +143,10 @@ class RunFolder:
                     )
             return
         try:
-            stored = experiment(plain(OmegaConf.load(self._config)))
+            differing = _differences(plain(OmegaConf.load(self._config)), plain(self.config))
         except (yaml.YAMLError, AttributeError, ValueError, OSError):
             raise InputError(f"{self._config} is not a run's config. Give another out.") from None
-        asked = experiment(plain(self.config))
-        differences = [
-            f"  {key}: {stored.get(key, 'not set')} there, {asked.get(key, 'not set')} here"
-            for key in asked | stored
-            if stored.get(key) != asked.get(key)  # A key that is newer than the run must be null.
-        ]
+        differences = [f"  {key}: {a} there, {b} here" for key, (a, b) in differing.items()]
         if differences:
             more = [f"  and {len(differences) - 8} more"] if len(differences) > 8 else []
             heading = f"{self.path} holds a different experiment. Give another out, or match it:"

@@ -22,7 +22,7 @@ from refrl.runner.output.wandb_log import WandbLog, resolve_mode
 from refrl.runner.policies.policy import POLICY, policy_contents, save_policy
 from refrl.runner.settings.config import plain
 
-CHECKPOINT = FileFormat("refrl checkpoint", 1)
+CHECKPOINT = FileFormat("refrl checkpoint", 2)
 
 
 class RunRecord:
@@ -45,6 +45,7 @@ class RunRecord:
         self.eval_return: float | None = None
         self.eval_step: int | None = None
         self._checkpoint_step: int | None = None
+        self._stop_at: int | None = None  # Where a hook has moved the run's end.
         self._wandb_mode = resolve_mode(config.wandb.mode)
         # A run that was killed before its first checkpoint has its id in the summary alone.
         self._wandb_id = folder.stored_summary().get("wandb_id") or secrets.token_hex(6)
@@ -67,7 +68,7 @@ class RunRecord:
         try:
             with closing(ProgressDisplay(self.step, self.config.steps)) as self._display:
                 yield
-            if self.eval_step == self.step >= self.config.steps:
+            if self.eval_step == self.step >= (self._stop_at or self.config.steps):
                 outcome = {"status": "finished"}
         except Exception as error:
             outcome = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
@@ -118,7 +119,8 @@ class RunRecord:
         if self._best is None or eval_return >= self._best["eval_return"]:
             contents = policy_contents(agent, self.env, self.config, self.step)
             weights = {k: v.to("cpu", copy=True) for k, v in contents["weights"].items()}
-            self._best = contents | {"weights": weights, "eval_return": eval_return}
+            copies = {"weights": weights, "attributes": copy.deepcopy(contents["attributes"])}
+            self._best = contents | copies | {"eval_return": eval_return}
             self._write_best()
 
     def save(self, state: dict[str, Any], agent: Agent) -> None:
@@ -165,6 +167,7 @@ class RunRecord:
             "best_eval_return": self._best and self._best["eval_return"],
             "best_eval_step": self._best and self._best["step"],
             "checkpoint_step": self._checkpoint_step,
+            **({"stopped_by_hook": True} if self._stop_at else {}),
             "seconds": (seconds := self.seconds),
             "steps_per_second": self.step / seconds,
             "choices": self.choices,

@@ -1,8 +1,8 @@
 """Makes envs and agents from their sections of the config."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_origin
 
 import torch
@@ -12,19 +12,20 @@ from omegaconf import DictConfig
 from refrl._attributes import note_as_built
 from refrl.agents.base import Agent
 from refrl.envs.base import TensorEnv
-from refrl.envs.loading import load_callable
 from refrl.envs.make import make_env, make_multitask_env
 from refrl.envs.names import BACKENDS
 from refrl.envs.task import Task
 from refrl.errors import InputError, did_you_mean
+from refrl.keys import Part
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import RandomStream, derive_seed
 from refrl.runner.collect.collector import transition
+from refrl.runner.settings._classes import agent_target, arguments_of, load_class, with_target
 from refrl.runner.settings.config import plain
 
 # The constructor arguments that the runner supplies, and the config cannot.
 SUPPLIED = {
-    "agent": {"self", "observation_space", "action_space", "tasks"},
+    "agent": {"self", "observation_space", "action_space", "tasks", "privileged_keys"},
     "buffer": {"self", "num_envs", "history", "horizon", "derived_fields", "device", "seed"},
 }
 
@@ -67,7 +68,8 @@ def _make(config: DictConfig, **options: Any) -> TensorEnv:
     settings = plain(config.env)
     for key in ("name", "tasks", "num_envs", "backend"):
         del settings[key]
-    task = Task(**settings, info_keys=tuple(config.log.info_keys))
+    for_critic = bool(config.agent.get("privileged_critic"))
+    task = Task(**settings, info_keys=tuple(config.log.info_keys), keep_privileged=for_critic)
     if config.env.tasks:
         return make_multitask_env([replace(task, id=id) for id in config.env.tasks], **options)
     return make_env(task, **options)
@@ -91,73 +93,86 @@ def build_agent(
     action_space: spaces.Space[Any],
     seed: int,
     tasks: Sequence[dict[str, Any]] = (),
+    privileged_keys: Sequence[str] = (),
+    offline: bool = False,
 ) -> Agent:
     """On the CPU, so that a seed gives the same first weights whatever the device."""
-    target = settings["_target_"]
-    if isinstance(action_space, spaces.Discrete):
-        target = settings.get("_discrete_target_", target)
+    target = agent_target(settings, isinstance(action_space, spaces.Discrete))
     agent_class = load_class("agent", target)
+    if offline:
+        settings = agent_class.offline_settings(settings)
     arguments = constructor_arguments("agent", settings, agent_class)
-    if "tasks" in _parameters(agent_class):
+    if "tasks" in arguments_of(agent_class):
         arguments["tasks"] = tasks
+    if settings.get("privileged_critic") and "privileged_keys" in arguments_of(agent_class):
+        arguments["privileged_keys"] = privileged_keys
     torch.manual_seed(derive_seed(seed, "agent"))
     agent = agent_class(observation_space, action_space, **arguments)
+    agent._target = target
     note_as_built(agent)
     return agent
 
 
-def load_class(section: str, target: str) -> Any:
-    module, _, name = target.rpartition(".")
-    if not module:
-        raise InputError(f"Write {section}._target_={target} as module.Class")
-    return load_callable(f"{module}:{name}", f"{section}._target_")
+def _agent_for(config: DictConfig, env: TensorEnv) -> Agent:
+    tasks = describe_tasks(env, config.env.action_repeat)
+    return build_agent(
+        *(plain(config.agent), env.observation_space, env.action_space, config.seed),
+        *(tasks, env.privileged_keys, config.offline),
+    )
 
 
 def constructor_arguments(
     section: str, settings: dict[str, Any], part: type, runner_keys: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     """The settings for `part`'s constructor: all but `name`, `_keys_` and the `runner_keys`."""
-    arguments = {
-        key: value
-        for key, value in settings.items()
-        if key not in ("name", *runner_keys) and not (key.startswith("_") and key.endswith("_"))
-    }
-    parameters = {k: v for k, v in _parameters(part).items() if k not in SUPPLIED[section]}
-    for key in arguments.keys() - parameters.keys():
-        hint = did_you_mean(key, parameters)
-        raise InputError(
-            f"{section}.{key} is not a key of {section}={settings['name']}.{hint} "
-            "--help lists its keys."
-        )
-    for key, parameter in parameters.items():
-        if parameter.default is parameter.empty and key not in arguments:
-            raise InputError(f"{part.__name__} needs {section}.{key}. Add it to its YAML file.")
-        if arguments.get(key, ...) is None and not _takes_none(parameter.annotation):
-            raise InputError(
-                f"{section}={settings['name']} needs a value for {section}.{key}, not null."
-            )
+    label = f"{section}={settings['name']}"
+    return _arguments(section, settings, part, ("name", *runner_keys), SUPPLIED[section], label)
+
+
+def _maker(key: str, settings: Any, part: Part, runner_keys: tuple[str, ...] = ()) -> partial[Any]:
+    """The class that a key names, with its own keys. It never calls anything but such a class."""
+    kind = load_class(key, with_target(key, settings)["_target_"])
+    if not issubclass(kind, part.bases):
+        bases = " or ".join(f"{base.__module__}.{base.__name__}" for base in part.bases)
+        raise InputError(f"{key}._target_={settings['_target_']} must extend {bases}.")
+    by_position = [name for name, x in arguments_of(kind).items() if x.is_positional]
+    supplied = {*by_position[: part.positional], *part.supplied}
+    return partial(kind, **_arguments(key, settings, kind, runner_keys, supplied, kind.__name__))
+
+
+def _arguments(
+    section: str,
+    settings: dict[str, Any],
+    kind: type,
+    runner_keys: tuple[str, ...],
+    supplied: set[str],
+    label: str,
+) -> dict[str, Any]:
+    taken = {name: x for name, x in arguments_of(kind).items() if name not in supplied}
+    implied, arguments = settings.get("_implied_") or {}, {}
+    for key, value in settings.items():
+        # A class that is older than a key does without it, or keeps a default of its own.
+        needless = key not in taken or (value is None and not taken[key].required)
+        is_meta = key in runner_keys or (key.startswith("_") and key.endswith("_"))
+        if is_meta or (needless and value == implied.get(key, ...)):
+            continue
+        if key not in taken:
+            listed = "--help lists its keys" if section in SUPPLIED else f"It takes {list(taken)}"
+            hint = did_you_mean(key, taken)
+            raise InputError(f"{section}.{key} is not a key of {label}.{hint} {listed}.")
+        if value is None and not _takes_none(taken[key].parameter.annotation):
+            raise InputError(f"{label} needs a value for {section}.{key}, not null.")
+        part = value is not None and taken[key].part
+        arguments[key] = _maker(f"{section}.{key}", value, part) if part else value
+    for key in (key for key, x in taken.items() if x.required and key not in arguments):
+        raise InputError(f"{kind.__name__} needs {section}.{key}. Add it to its YAML file.")
     return arguments
 
 
 def _takes_none(annotation: Any) -> bool:
     """False only for an annotation that surely rules it out."""
-    return annotation not in (int, float, bool, str) and get_origin(annotation) not in (
-        list,
-        Sequence,
-    )
-
-
-def _parameters(part: type) -> dict[str, inspect.Parameter]:
-    """Those of a constructor, and of the constructors to which it hands on `**kwargs`."""
-    found: dict[str, inspect.Parameter] = {}
-    for base in part.__mro__:
-        if "__init__" in vars(base):
-            own = inspect.signature(vars(base)["__init__"]).parameters.values()
-            named = {p.name: p for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-            found = named | found
-            if not any(p.kind == p.VAR_KEYWORD for p in own):
-                break
-    return found
+    is_list = get_origin(annotation) in (list, Sequence)
+    return not (is_list or annotation in (int, float, bool, str))
 
 
 def example_transition(env: TensorEnv, agent: Agent) -> dict[str, Nest]:

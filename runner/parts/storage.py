@@ -9,9 +9,9 @@ from omegaconf import DictConfig
 
 from refrl._attributes import note_as_built
 from refrl.agents.base import Agent
-from refrl.buffers import ReplayBuffer
 from refrl.buffers.experience import EXPERIENCE, load_experience
 from refrl.buffers.prefetch import Prefetcher
+from refrl.envs._privileged import dropped
 from refrl.envs.base import TensorEnv
 from refrl.envs.history import History
 from refrl.envs.multitask import MultitaskEnv
@@ -19,7 +19,8 @@ from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import derive_seed
 from refrl.runner.console import say, warn
-from refrl.runner.parts.build import constructor_arguments, load_class
+from refrl.runner.parts.build import constructor_arguments
+from refrl.runner.settings._classes import load_class
 from refrl.runner.settings.config import plain, task_label
 from refrl.runner.speed.device import resolve_device
 
@@ -37,18 +38,14 @@ def build_buffer(
     """An empty, allocated buffer for transitions like `example`, that feeds `agent`'s device."""
     settings = plain(config.buffer)
     buffer_class = load_class("buffer", settings["_target_"])
-    replays = issubclass(buffer_class, ReplayBuffer)
-    runner_keys = ("device", "save", "load") if replays else ("length",)
+    own = settings | agent.buffer_arguments
+    window = own.get("horizon") or own.get("n_step", 1)
+    rows = max(loaded_rows + _rows_of_run(config, window), least_capacity)
+    given = buffer_class.run_arguments(own, rows, config.env.history)
+    runner_keys = tuple(settings.keys() - given.keys())
     arguments = constructor_arguments("buffer", settings, buffer_class, runner_keys)
-    arguments |= agent.buffer_arguments
+    arguments |= {key: value for key, value in given.items() if value != settings.get(key, ...)}
     arguments |= {"num_envs": config.env.num_envs, "seed": derive_seed(config.seed, "buffer")}
-    if replays:
-        window = arguments.get("horizon") or settings["n_step"]
-        fillable = max(loaded_rows + _rows_of_run(config, window), least_capacity)
-        arguments |= {
-            "history": config.env.history,
-            "capacity": min(settings["capacity"], fillable),
-        }
 
     def allocated(device: torch.device) -> Any:
         buffer = buffer_class(**arguments, device=device)
@@ -57,7 +54,9 @@ def build_buffer(
         return buffer
 
     needed = allocated(torch.device("meta")).nbytes
-    device = place(needed, settings["device"] if replays else str(agent.device), agent.device)
+    device = place(
+        needed, settings["device"] if "device" in runner_keys else str(agent.device), agent.device
+    )
     buffer = allocated(device)
     say(f"Buffer: {settings['name']}, {buffer.slots:,} rows, {size_text(needed)} on {device}")
     return buffer if device == agent.device else Prefetcher(buffer, agent.device)
@@ -117,8 +116,10 @@ def rows_to_load(config: DictConfig) -> int:
 def load_files(config: DictConfig, buffer: Any, env: TensorEnv) -> None:
     """Fill the buffer from `buffer.load`. A multi-task run also takes its tasks' own files."""
     label, inner = task_label(config), env.env if isinstance(env, History) else env
+    hidden = () if config.agent.get("privileged_critic") else env.privileged_keys
 
     def convert(fields: dict[str, Nest], task: str | None) -> dict[str, Nest]:
+        fields = fields | {"obs": dropped(fields["obs"], hidden)}
         if isinstance(inner, MultitaskEnv) and task != label:
             if task not in inner.envs:
                 raise InputError(

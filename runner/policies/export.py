@@ -16,11 +16,10 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from refrl.agents.encoder import Encoder
-from refrl.agents.tdmpc2.agent import TDMPC2
 from refrl.envs.actions import ActionCodec
 from refrl.envs.spaces import subspaces
-from refrl.errors import InputError, RefrlError
-from refrl.nested import leaves, named_leaves
+from refrl.errors import RefrlError
+from refrl.nested import named_leaves
 from refrl.randomness import RandomStream
 from refrl.runner.policies.batches import map_space
 from refrl.runner.policies.export_module import PolicyModule
@@ -45,14 +44,8 @@ class Export(NamedTuple):
 
 def export_policy(saved: SavedPolicy, task: int, onnx: bool) -> Export:
     """The deterministic policy as a `torch.export` or ONNX file. Raises if the check fails."""
-    agent, is_prior = saved.agent, False
-    if isinstance(agent, TDMPC2):
-        is_prior, agent.plans = agent.plans, False
-    elif leaves(agent.initial_state(1)):
-        raise InputError(
-            f"{type(agent).__name__} keeps a state between steps, which an export cannot hold. "
-            "Use refrl.load_policy."
-        )
+    agent = saved.agent
+    is_prior = agent.prepare_export()
     module = PolicyModule(saved, task)
     probes = _Probes(saved, task)
     example: tuple[Any, ...] = (_tensors(probes.draw(TRACED_BATCH)),)

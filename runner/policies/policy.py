@@ -9,7 +9,9 @@ import torch
 from gymnasium import spaces
 from omegaconf import DictConfig
 
+from refrl._remembering import restore
 from refrl.agents.base import Agent, Mode
+from refrl.envs._privileged import dropped, without
 from refrl.envs.actions import ActionCodec
 from refrl.envs.base import TensorEnv
 from refrl.envs.history import push_history, start_history
@@ -20,11 +22,13 @@ from refrl.errors import InputError
 from refrl.files import FileFormat
 from refrl.nested import Nest, leaves, map_leaves, where_rows
 from refrl.randomness import RandomStream
+from refrl.runner.console import warn
 from refrl.runner.parts.build import build_agent, describe_tasks
+from refrl.runner.policies._trust import check_agent
 from refrl.runner.policies.batches import split_batch, stack_batch
 from refrl.runner.settings.config import plain
 
-POLICY = FileFormat("refrl policy", 1)
+POLICY = FileFormat("refrl policy", 2)
 
 
 def save_policy(path: Path, agent: Agent, env: TensorEnv, config: DictConfig, step: int) -> None:
@@ -45,6 +49,9 @@ def policy_contents(agent: Agent, env: TensorEnv, config: DictConfig, step: int)
         "tasks": describe_tasks(env, config.env.action_repeat),
         "spaces": raw_spaces,
         "weights": agent.policy_state_dict(),
+        "attributes": agent._policy_attributes(),
+        "agent_class": agent._target,
+        "privileged_keys": list(env.privileged_keys),
     }
 
 
@@ -55,13 +62,15 @@ def load_policy(
     task: str | None = None,
     deterministic: bool = True,
     seed: int = 0,
+    untrusted: bool = False,
 ) -> "Policy":
     """The last or the `best` policy of a run's folder, or that of a policy file.
 
     `task` picks one of a multi-task run's, and `seed` serves a policy that samples or plans. This
-    imports the module of the agent that the file names, and no env.
+    imports the module of the agent that the file names, and no env. With `untrusted`, it must be
+    refrl's own.
     """
-    saved = SavedPolicy(run, best)
+    saved = SavedPolicy(run, best, untrusted)
     mode: Mode = "greedy" if deterministic else "sample"
     return Policy(saved, saved.task_index(task), mode, RandomStream(seed))
 
@@ -69,27 +78,31 @@ def load_policy(
 class SavedPolicy:
     """An opened policy file: its agent on the CPU, and each task's spaces."""
 
-    def __init__(self, run: str | Path, best: bool = False) -> None:
+    def __init__(self, run: str | Path, best: bool = False, untrusted: bool = False) -> None:
         self.path = _policy_file(Path(run).expanduser(), best)
-        self.contents = contents = POLICY.load(self.path)
+        self.contents = contents = _migrated(POLICY.load(self.path))
+        self.untrusted = untrusted
+        self.privileged_keys: list[str] = contents["privileged_keys"]
         self.config: dict[str, Any] = contents["config"]
         self.history: int = self.config["env"]["history"]
         self.clip_actions: bool = self.config["env"].get("clip_actions", True)
-        self.observation_spaces = [build_space(pair["observation"]) for pair in contents["spaces"]]
+        given = [build_space(pair["observation"]) for pair in contents["spaces"]]
+        self.observation_spaces = [without(space, self.privileged_keys) for space in given]
         self.action_spaces = [build_space(pair["action"]) for pair in contents["spaces"]]
 
-        observations = [ObservationCodec(space).space for space in self.observation_spaces]
+        observations = [ObservationCodec(space).space for space in given]
         actions = [ActionCodec(space).space for space in self.action_spaces]
         self.multitask = len(observations) > 1
-        # `frame_space` is one observation as the agent sees it, before any history.
-        self.frame_space, chosen = (
+        frame, chosen = (
             shared_spaces(observations, actions)
             if self.multitask
             else (observations[0], actions[0])
         )
-        self.seen_space = self.frame_space
-        if self.history > 1:
-            self.seen_space = padded_space(self.frame_space, (self.history,))
+        # The agent's space has the privileged keys too, if its critic was given them.
+        self._agent_space = padded_space(frame, (self.history,)) if self.history > 1 else frame
+        # `frame_space` is one observation as the policy sees it, before any history.
+        self.frame_space = without(frame, self.privileged_keys)
+        self.seen_space = without(self._agent_space, self.privileged_keys)
         self.agent = self._restore_agent(chosen)
 
     def task_index(self, task: str | None) -> int:
@@ -102,19 +115,54 @@ class SavedPolicy:
         return names.index(task)
 
     def _restore_agent(self, action_space: spaces.Space[Any]) -> Agent:
-        settings, weights = self.config["agent"], self.contents["weights"]
-        if self.config["offline"]:  # As in training, where no time limit had to give one.
-            settings = settings | {"warmup_steps": 0}
+        contents, target = self.contents, self.contents["agent_class"]
+        settings = self.config["agent"] | {"_target_": target, "_discrete_target_": target}
+        check_agent(settings, target, self.untrusted)
         with torch.random.fork_rng(devices=[]):
-            agent = build_agent(settings, self.seen_space, action_space, 0, self.contents["tasks"])
+            agent = build_agent(
+                *(settings, self._agent_space, action_space, 0),
+                *(contents["tasks"], self.privileged_keys, self.config["offline"]),
+            )
         needed = {name: value.shape for name, value in agent.policy_state_dict().items()}
-        if needed != {name: value.shape for name, value in weights.items()}:
+        found = {name: value.shape for name, value in contents["weights"].items()}
+        listed = tuple(f"{part}." for part in agent.policy_parts or ())
+        own = [name for name in needed if listed and not f"{name}.".startswith(listed)]
+        if lacking := [
+            name for name in own if contents.get("from_version_1") and name not in found
+        ]:
+            warn(
+                f"{self.path} is from before {lacking[0]} was saved in a policy file, so that has "
+                "untrained weights. Continue the run by a step to write a whole one."
+            )
+        if {name: shape for name, shape in needed.items() if name not in lacking} != found:
             raise InputError(
                 f"The weights in {self.path} do not fit {type(agent).__name__}, whose networks "
                 "have changed. Load it with the code that trained it."
             )
-        agent.load_state_dict(weights, strict=False)
-        return agent
+        agent.load_state_dict(contents["weights"], strict=False)
+        restore(agent, contents["attributes"])
+        return agent.eval()
+
+
+def _migrated(contents: dict[str, Any]) -> dict[str, Any]:
+    """In today's form. A continued run may have carried its best policy over from version 1."""
+    if contents.get("agent_class"):
+        return contents
+    observation, action = (build_space(contents["spaces"][0][k]) for k in ("observation", "action"))
+    discrete = isinstance(ActionCodec(action).space, spaces.Discrete)
+    keys = list(observation) if isinstance(observation, spaces.Dict) else []
+    return {
+        "from_version_1": True,
+        "attributes": {},
+        # If the env has this key and the file does not, it was dropped.
+        "privileged_keys": ["critic"] if "policy" in keys and "critic" not in keys else [],
+        **contents,
+        "agent_class": _version_1_class(contents["config"]["agent"], discrete),
+    }
+
+
+def _version_1_class(settings: dict[str, Any], discrete: bool) -> str:
+    return str((discrete and settings.get("_discrete_target_")) or settings["_target_"])
 
 
 def _policy_file(run: Path, best: bool) -> Path:
@@ -170,6 +218,7 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         """One action for one observation, or a batch of them for a batch."""
+        observation = dropped(observation, self._saved.privileged_keys)
         batch = split_batch(self.observation_space, observation)
         if batch is None:
             return self._act([observation])[0]

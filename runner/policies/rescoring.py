@@ -18,6 +18,7 @@ from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.collect.video import VideoWriter
 from refrl.runner.console import warn
 from refrl.runner.parts.build import build_eval_env, describe_tasks
+from refrl.runner.policies._trust import check_env
 from refrl.runner.policies.policy import SavedPolicy
 
 
@@ -32,8 +33,10 @@ def play_saved(
     video: Path | None = None,
 ) -> dict[str, list[Episode]]:
     """So many episodes of each task, by its id. Their starts do not depend on the run's seed."""
+    check_env(saved.config["env"], saved.untrusted)
     config = OmegaConf.create(saved.config)
     assert isinstance(config, DictConfig)
+    config.env.privileged = saved.privileged_keys
     config.eval.episodes, config.eval.video = episodes, video is not None
     config.log.info_keys = list(info_keys)
     # A root that no run's seed derives, and step 0, at which no run evaluates.
@@ -77,7 +80,7 @@ def _check_env(saved: SavedPolicy, env: TensorEnv) -> None:
     """The env's code may have changed since the run."""
     shapes = [
         {path: box.shape for path, box in named_leaves(space).items()}
-        for space in (env.observation_space, saved.seen_space)
+        for space in (env.observation_space, saved._agent_space)
     ]
     actions = [describe_space(simulator.raw_action_space) for simulator in env.simulators()]
     if shapes[0] != shapes[1] or actions != [pair["action"] for pair in saved.contents["spaces"]]:

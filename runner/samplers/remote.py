@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from refrl.agents.base import Agent
 from refrl.envs.base import Step
@@ -42,12 +43,24 @@ class RemoteCollector(Collector):
         self.received = Received()
         self.step = 0
         self.show: Callable[[str], None] = lambda text: None
+        self._listeners = agent._listeners()
+        self._next_hook: Callable[[int], int] | None = None
         # Of each sampler's groups.
         self.snapshots = team.ask_all("restart", [(0, 0)] * len(team.workers))
 
     def watch(self, check: Callable[[], None], show: Callable[[str], None]) -> None:
         self.team.check, self.show = check, show
         self.team.seconds_waited = 0
+
+    def call_envs(self, name: str, *arguments: Any) -> list[Any]:
+        results, cut = self.team._call_envs(name, arguments, self.step)
+        self.snapshots = [snapshots for _, snapshots in results]
+        if cut:
+            self._end_episodes(cut)
+        return [answer for answers, _ in results for answer in answers]
+
+    def _serve_hooks(self, next_call: Callable[[int], int], on_episodes: Any) -> None:
+        self._next_hook, self.means._on_episodes = next_call, on_episodes
 
     def metrics(self) -> dict[str, float]:
         received, self.received = self.received, Received()
@@ -101,6 +114,16 @@ class RemoteCollector(Collector):
         """All that acting needs, normalisation included, as it is now."""
         weights = self.agent.policy_state_dict()
         return self.team.actors.share(map_leaves(lambda x: x.numpy(force=True), weights))
+
+    def _attributes(self) -> dict[str, Any]:
+        """Those that acting may read, such as a noise that is annealed, as they are now."""
+        found = self.agent._policy_attributes()
+        return tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), found)
+
+    def _end_episodes(self, envs: list[int]) -> None:
+        for env in envs:
+            self.tracker.close(env)
+        self.buffer.end_episodes(envs)
 
     def _count_episode(self, env: int, episode: Episode) -> None:
         self.received.trajectories += 1

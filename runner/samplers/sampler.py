@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from omegaconf import OmegaConf
 
+from refrl._remembering import restore
 from refrl.agents.base import Progress
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import (
@@ -17,8 +18,7 @@ from refrl.randomness import (
     seed_globals,
 )
 from refrl.runner.collect.collector import Stepper
-from refrl.runner.parts.build import build_agent, build_env, describe_tasks
-from refrl.runner.settings.config import plain
+from refrl.runner.parts.build import _agent_for, build_env
 
 
 class SamplerDied(Exception):
@@ -32,6 +32,7 @@ class Job(NamedTuple):
     # The job ends early, at the first end of an episode that reaches either of these.
     episodes: float = math.inf
     transitions: float = math.inf
+    attributes: dict[str, Any] | None = None  # The agent's, where they have changed.
 
 
 class Segment(NamedTuple):
@@ -52,10 +53,8 @@ class Sampler:
         torch.set_num_threads(max(1, int(config.collector.cpus_per_worker)))
         seed_globals(derive_seed(config.seed, "sampler construction", self.first_env))
         envs = [build_env(config, torch.device("cpu"), backend, len(group)) for group in groups]
-        env, tasks = envs[0], describe_tasks(envs[0], config.env.action_repeat)
-        self.agent = build_agent(
-            plain(config.agent), env.observation_space, env.action_space, config.seed, tasks
-        )
+        env = envs[0]
+        self.agent = _agent_for(config, env)
         self.groups = [Stepper(env, self.agent) for env in envs]
         return env.backend, {self.first_env + i: name for i, name in env.task_names.items()}
 
@@ -79,6 +78,7 @@ class Sampler:
 
     def run(self, job: Job, weights: dict[str, np.ndarray]) -> Segment:
         self.agent.load_state_dict(map_leaves(torch.tensor, weights), strict=False)
+        restore(self.agent, job.attributes or {})
         stride = self.config.env.num_envs * self.config.env.action_repeat
         group, episodes = self.groups[job.group], 0
         rows: list[dict[str, Nest]] = []
@@ -92,6 +92,11 @@ class Sampler:
                     break
         stacked = map_leaves(lambda *steps: torch.stack(steps).numpy(force=True), *rows)
         return Segment(stacked["transitions"], stacked["info"], _snapshot(group))
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> tuple[list[Any], list[bytes]]:
+        """The answers, and the snapshots after them."""
+        answers = [answer for group in self.groups for answer in group.env.call(name, *arguments)]
+        return answers, [_snapshot(group) for group in self.groups if hasattr(group, "obs")]
 
     def close(self) -> None:
         for group in getattr(self, "groups", []):

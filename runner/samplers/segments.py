@@ -1,13 +1,14 @@
 """Collects fixed-length segments from all samplers, and keeps them busy while the agent learns."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
 from refrl.agents.base import Agent
-from refrl.buffers import RolloutBuffer
 from refrl.errors import InputError
 from refrl.nested import map_leaves
+from refrl.runner.collect.collector import _tell
 from refrl.runner.samplers.remote import RemoteCollector, joined, track
 from refrl.runner.samplers.sampler import Job, Segment
 from refrl.runner.samplers.team import Team
@@ -37,10 +38,13 @@ class SegmentCollector(RemoteCollector):
 
     def __init__(self, team: Team, agent: Agent, buffer: Any) -> None:
         super().__init__(team, agent, buffer)
-        self.on_policy = isinstance(buffer, RolloutBuffer)
+        self.on_policy = buffer.on_policy
         self.orders: deque[Order] = deque()
+        self._pause_at = math.inf
 
     def collect(self, step: int) -> int:
+        # What a hook changes must hold from its call on, so no job runs past one.
+        self._pause_at = self._next_hook(step) if self._next_hook else math.inf
         self._order_ahead()
         if self.on_policy and not (self.orders and self.orders[0].updates == self.agent.updates):
             raise InputError(
@@ -66,7 +70,9 @@ class SegmentCollector(RemoteCollector):
             decisions = min(MOST_DECISIONS, allowed, self._until_report(start))
             if decisions <= 0:
                 return
-            job = Job(self.agent.progress._replace(step=start), decisions)
+            job = Job(
+                self.agent.progress._replace(step=start), decisions, attributes=self._attributes()
+            )
             end = start + decisions * self.stride
             self.orders.append(Order(job, end, self._share_weights(), self.agent.updates))
             for worker in self.team.workers:
@@ -94,8 +100,8 @@ class SegmentCollector(RemoteCollector):
     def _until_report(self, start: int) -> int:
         """A job ends where a local run would log, evaluate, save or stop."""
         intervals = [self.config[name].every for name in ("log", "eval", "checkpoint")]
-        end = min(self.config.steps, *((start // every + 1) * every for every in intervals))
-        return -((start - end) // self.stride)
+        ends = ((start // every + 1) * every for every in intervals)
+        return -int((start - min(self.config.steps, self._pause_at, *ends)) // self.stride)
 
     def _send(self, order: Order, worker: int) -> None:
         order.tickets[worker] = self.team.actors.call(worker, "run", order.job, order.weights)
@@ -111,11 +117,6 @@ class SegmentCollector(RemoteCollector):
             segments.append(segment)
         return segments, sorted(cut)
 
-    def _end_episodes(self, envs: list[int]) -> None:
-        for env in envs:
-            self.tracker.close(env)
-        self.buffer.end_episodes(envs)
-
     def _store(self, order: Order, segments: list[Segment]) -> None:
         fields = joined([segment.transitions for segment in segments], axis=1)
         info = joined([segment.info for segment in segments], axis=1)
@@ -124,6 +125,7 @@ class SegmentCollector(RemoteCollector):
         fields = map_leaves(lambda x: x.to(self.buffer.device), fields)
         for time in range(order.job.decisions):  # By the row, as a GPU keeps a graph per shape.
             self.buffer.add(map_leaves(lambda x, time=time: x[time], fields))
+        _tell(self._listeners, fields, self.agent.device)
         self.step = order.end
         self.snapshots = [[segment.snapshot] for segment in segments]
 

@@ -7,7 +7,6 @@ import torch
 from omegaconf import DictConfig
 
 from refrl.agents.base import Agent
-from refrl.buffers import RolloutBuffer
 from refrl.envs.base import TensorEnv
 from refrl.errors import InputError
 from refrl.runner.console import say, warn
@@ -39,7 +38,7 @@ def start_collector(
     resources: ExitStack,
 ) -> RemoteCollector:
     """`resources` stops the samplers, and Ray if it is started here."""
-    if whole_episodes(config) and not isinstance(buffer, RolloutBuffer):
+    if whole_episodes(config) and not buffer.on_policy:
         raise InputError(
             f"agent={config.agent.name} learns from replay, which has no rounds. Leave "
             "collector.min_trajectories and collector.min_transitions out."

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
@@ -37,6 +38,7 @@ class Team:
         self.deaths = 0
         self.seconds_waited = 0.0
         self._asked_backend = backend
+        self._calls: dict[str, tuple[Any, ...]] = {}  # The latest of `call_envs`, by name.
         self._deaths_in_a_row = [0 for _ in self.workers]
 
         try:
@@ -54,6 +56,27 @@ class Team:
             return [self.actors.result(self.first_ready([ticket])) for ticket in tickets]
         except SamplerDied as death:
             raise CollectorLost(_failed_start(death)) from None
+
+    def _call_envs(
+        self, name: str, arguments: tuple[Any, ...], step: int
+    ) -> tuple[list[Any], list[int]]:
+        """Each sampler's result, and the envs of those that had to be replaced."""
+        results, cut = [], set[int]()
+        check, self.check = self.check, lambda: None  # An interrupt must not stop half a hook.
+        try:
+            for worker in self.workers:
+                while len(results) == worker:
+                    ticket = self.actors.call(worker, "call_envs", name, arguments)
+                    try:
+                        results.append(self.actors.result(self.first_ready([ticket])))
+                    except SamplerDied as death:
+                        self._replace(worker, step, death)
+                        cut.update(self.shares[worker])
+        finally:
+            self.check = check
+        self._calls.pop(name, None)
+        self._calls[name] = arguments
+        return results, sorted(cut)
 
     def first_ready(self, tickets: list[Any]) -> Any:
         started = time.perf_counter()
@@ -91,9 +114,10 @@ class Team:
             )
             try:
                 self.actors.start([worker], self.check)
-                build = self.actors.call(worker, "build", *self._build_arguments(worker))
-                restart = self.actors.call(worker, "restart", step, self.deaths)
-                for ticket in (build, restart):
+                call = partial(self.actors.call, worker)
+                tickets = [call("build", *self._build_arguments(worker))]
+                tickets += [call("call_envs", *latest) for latest in self._calls.items()]
+                for ticket in (*tickets, call("restart", step, self.deaths)):
                     self.actors.result(self.first_ready([ticket]))
                 return
             except SamplerDied as again:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from refrl.runner.collect.collector import _tell
 from refrl.runner.collect.episodes import Episode, EpisodeTracker
 from refrl.runner.samplers.remote import RemoteCollector, joined, track
 from refrl.runner.samplers.sampler import Job, Segment
@@ -55,7 +56,9 @@ class EpisodeCollector(RemoteCollector):
                 play.transition_quota = play.transitions + transitions / len(envs)
             self._play(plays, weights, snapshots)
 
-        self.buffer.add_episodes(joined([part for p in plays for part in p.segments], axis=0))
+        block = joined([part for play in plays for part in play.segments], axis=0)
+        self.buffer.add_episodes(block)
+        _tell(self._listeners, block, self.agent.device)
         self.snapshots = snapshots
         for play in plays:
             self.step += play.transitions * self.action_repeat
@@ -68,13 +71,21 @@ class EpisodeCollector(RemoteCollector):
     def _play(self, plays: list[Play], weights: Any, snapshots: list[list[bytes]]) -> None:
         """Until every env has met its quota. A sampler plays its envs one after another."""
         busy: dict[Any, tuple[int, int, Play]] = {}
+        attributes = self._attributes()
 
         def send_next_job(worker: int) -> None:
             for group, play in enumerate(plays[env] for env in self.team.shares[worker]):
                 if not play.done:
                     episodes = play.episode_quota - len(play.episodes)
                     transitions = play.transition_quota - play.transitions
-                    job = Job(self.agent.progress, MOST_DECISIONS, group, episodes, transitions)
+                    job = Job(
+                        self.agent.progress,
+                        MOST_DECISIONS,
+                        group,
+                        episodes,
+                        transitions,
+                        attributes,
+                    )
                     busy[self.team.actors.call(worker, "run", job, weights)] = worker, group, play
                     return
 

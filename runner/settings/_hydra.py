@@ -2,14 +2,21 @@
 
 import sys
 from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks as Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper as BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource as FileConfigSource
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
 from hydra._internal.utils import get_args_parser as get_args_parser
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 
 
@@ -33,3 +40,26 @@ def sweep_with(sweep: Callable[[ConfigLoader, str, list[str]], None]) -> None:
         sweep(self.config_loader, config_name, overrides)
 
     Hydra.multirun = multirun  # type: ignore[method-assign, assignment]
+
+
+def loader_of(folder: Path, config_dir: Path | None) -> ConfigLoader:
+    """It leaves Hydra's global state alone, which the user's own program may be using."""
+    path = create_config_search_path(str(folder))
+    if config_dir:
+        path.prepend("command-line", f"file://{config_dir}", SearchPathQuery(provider="schema"))
+    return ConfigLoaderImpl(path)
+
+
+@cache
+def intercept(load_file: Callable[..., Any], compose: Callable[..., Any]) -> None:
+    """`load_file(load, path)` gets Hydra's own way to load one file, and `compose` a config."""
+    load, load_all = ConfigRepository.load_config, ConfigLoaderImpl.load_configuration
+
+    def load_config(self: ConfigRepository, config_path: str) -> Any:
+        return load_file(partial(load, self), config_path)
+
+    def load_configuration(*arguments: Any, **options: Any) -> Any:
+        return compose(partial(load_all, *arguments, **options))
+
+    ConfigRepository.load_config = load_config  # type: ignore[method-assign]
+    ConfigLoaderImpl.load_configuration = load_configuration  # type: ignore[method-assign]

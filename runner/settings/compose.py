@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
+from pathlib import Path
 from typing import Any
 
-import hydra
+from hydra import version
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -17,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
-from refrl.runner.settings import _hydra
+from refrl.runner.settings import _hydra, _inheritance
 from refrl.runner.settings.config import unknown_key
 from refrl.runner.settings.launch import CONFIG_FOLDER
 from refrl.runner.settings.yaml_files import FileConfigSource
@@ -37,6 +39,7 @@ def prepare_hydra(overrides: list[str]) -> None:
     """Register our reader of files, the resolvers, and every env id as a choice of `env`."""
     _hydra.read_files_with(FileConfigSource)
     _hydra.skip_needless_work()
+    _hydra.intercept(_inheritance.load_file, _inheritance.compose)
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda condition, yes, no: yes if condition else no,
         "if_task": lambda id, names, yes, no: yes if str(id).rpartition("-v")[0] in names else no,
@@ -55,11 +58,14 @@ def prepare_hydra(overrides: list[str]) -> None:
         ConfigStore.instance().store(option, {"name": name}, group, package="env")
 
 
-def config_loader(overrides: list[str]) -> ConfigLoader:
+def config_loader(overrides: list[str], config_dir: Path | None = None) -> ConfigLoader:
     """Hydra's loader of refrl's configs, for code that has no Hydra command line."""
     prepare_hydra(overrides)
-    with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        return GlobalHydra.instance().config_loader()
+    version.setbase("1.3")
+    if "name" not in JobRuntime().conf:
+        JobRuntime().set("name", "train")
+    setup_globals()
+    return _hydra.loader_of(CONFIG_FOLDER, config_dir)
 
 
 def compose(overrides: list[str]) -> DictConfig:
@@ -70,6 +76,17 @@ def compose(overrides: list[str]) -> DictConfig:
 
 def without_hydra(composed: DictConfig) -> DictConfig:
     return OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+
+
+@contextmanager
+def _as_current(composed: DictConfig) -> Iterator[DictConfig]:
+    """Inside, Hydra reports the choices that made `composed`. It gives the run's own part."""
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(composed)
+    try:
+        yield without_hydra(composed)
+    finally:
+        HydraConfig.instance().cfg = before
 
 
 @contextmanager

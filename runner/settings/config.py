@@ -1,7 +1,5 @@
-"""Resolves and checks a composed config. It does not import torch, so that it answers quickly."""
+"""Resolves and checks a composed config. Only its last step imports classes, and so torch."""
 
-import json
-from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -11,13 +9,15 @@ from omegaconf.errors import OmegaConfBaseException
 
 from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
+from refrl.keys import COUNT, either, whole
+from refrl.runner.settings._classes import annotated, with_target
 from refrl.runner.settings.collector import check_collector
 from refrl.runner.settings.launch import CONFIG_FOLDER, chosen, in_sweep
-from refrl.runner.settings.rules import COUNT, RULES, Rule, either, whole
+from refrl.runner.settings.rules import RULES, _applied
 
 GROUPS = ("agent", "buffer", "env", "collector")
 # These sections go to a constructor, which decides what keys they may have.
-OPEN_SECTIONS = ("agent.", "buffer.")
+OPEN_SECTIONS = ("agent.", "buffer.", "hooks.")
 # These change how a run is carried out or reported, and leave it the same experiment.
 INCIDENTAL = (
     *("out", "steps", "device", "compile", "cuda_graphs", "threads", "profile"),
@@ -25,6 +25,7 @@ INCIDENTAL = (
     *("eval.every", "eval.video", "log.every", "checkpoint.", "buffer.device", "buffer.save"),
 )
 # Stored runs and users' config files may lack these keys. Each then has the value given here.
+# A part lists its newer keys itself, under `_implied_`.
 OPTIONAL = {
     "paper": None,
     "schedule_steps": None,
@@ -33,10 +34,11 @@ OPTIONAL = {
     "agent.bootstrap_time_limits": True,
     "agent.advantage_scope": "minibatch",
     "agent.unit_norm_init": False,
-    "agent.min_obs_std": 0.0,
-    "agent.glorot_init": False,
     "env.clip_actions": True,
+    "env.privileged": "auto",
+    "hooks": None,
 }
+_IMPLIED = "._implied_"
 # Under this key, a file of settings gives the values that it had in an earlier release.
 EARLIER = "_earlier_"
 # These belong to a sweep as a whole, and are no part of any run's config.
@@ -57,9 +59,7 @@ def checked(composed: DictConfig) -> DictConfig:
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
     values = {k: v for k, v in _apply_rules(flatten(resolved)).items() if k not in SWEEP_RULES}
-    values |= {
-        k: v for k, v in OPTIONAL.items() if not (k in values or k.startswith(OPEN_SECTIONS))
-    }
+    values |= {k: v for k, v in OPTIONAL.items() if k in RULES and k not in values}
     required = ["agent.name", "agent._target_", "agent._buffers_", "buffer.name", "buffer._target_"]
     for key in [*required, *(key for key in RULES if not key.startswith(OPEN_SECTIONS))]:
         if key not in values or (key in required and values[key] is None):
@@ -71,7 +71,7 @@ def checked(composed: DictConfig) -> DictConfig:
     for key, value in values.items():
         *sections, name = key.split(".")
         reduce(lambda parent, section: parent.setdefault(section, {}), sections, tree)[name] = value
-    config = OmegaConf.create(tree)
+    config = OmegaConf.create(tree | {"hooks": tree.get("hooks") or None})
     _check_names(config)
     _check_paper(config)
     _check_env(config)
@@ -79,6 +79,7 @@ def checked(composed: DictConfig) -> DictConfig:
     check_collector(config)
     if "length" in config.buffer:  # The capacity decides, if it was given directly.
         config.buffer.length = -(-config.buffer.capacity // config.env.num_envs)
+    _apply_annotations(config)
     OmegaConf.set_struct(config, True)
     OmegaConf.set_readonly(config, True)
     return config
@@ -125,15 +126,41 @@ def defining(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def without_implied(values: dict[str, Any]) -> dict[str, Any]:
-    """Drop each `OPTIONAL` key that says no more than its absence would."""
-    return {k: v for k, v in values.items() if k not in OPTIONAL or v != OPTIONAL[k]}
+    """Drop each key that says no more than its absence would."""
+    implied = _implied(values)
+    return {k: v for k, v in values.items() if _IMPLIED not in k and v != implied.get(k, ...)}
+
+
+def _implied(*configs: dict[str, Any]) -> dict[str, Any]:
+    """What the absence of each key means, as far as these configs by dotted key know."""
+    own = {k: v for values in configs for k, v in values.items() if f"{_IMPLIED}." in k}
+    return OPTIONAL | {key.replace(_IMPLIED, ""): value for key, value in own.items()}
+
+
+def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The two values of each key that makes them different experiments."""
+    flat = flatten(stored), flatten(asked)
+    there, here = (_implied(*flat) | values for values in flat)
+    return {
+        key: (there.get(key, "not set"), here.get(key, "not set"))
+        for key in here | there
+        if there.get(key) != here.get(key) and not (_IMPLIED in key or key.startswith(INCIDENTAL))
+    }
+
+
+def _anneals(lr_schedule: str | None, anneal_lr: bool | None) -> bool:
+    """Whether an agent's learning rate falls, given these two of its keys."""
+    return bool(anneal_lr) if lr_schedule is None else lr_schedule != "constant"
 
 
 def unknown_key(key: str) -> str:
+    known = [*RULES, *_stock_keys()]
     if key in SWEEP_RULES:
         return f"{key} needs a choice of {key.split('.')[0]}=NAME. --help lists the choices."
-    if key in RULES:
+    if key in known:
         return f"{key} does not apply to the chosen {key.split('.')[0]}. --help lists its keys."
+    if key.startswith("hooks.") or (key.count(".") > 1 and key.rpartition(".")[0] in known):
+        return f"Write a new key of a hook or a part with a plus: +{key}=VALUE"
     if key in (*GROUPS, "launcher", "sweep"):
         return f"A config file chooses its {key} with `defaults: [override /{key}: NAME]`."
     if chosen(group := key.split(".")[0]) and group not in (*GROUPS, "launcher", "sweep"):
@@ -141,31 +168,39 @@ def unknown_key(key: str) -> str:
             f"The keys of {group}/{chosen(group)}.yaml landed under `{group}`. Make its first "
             "line `# @package _global_`."
         )
-    hint = did_you_mean(key, [*RULES, *SWEEP_RULES, *GROUPS, "preset", "launcher", "sweep"])
+    hint = did_you_mean(key, [*known, *SWEEP_RULES, *GROUPS, "preset", "launcher", "sweep"])
     return f"{key} is not a config key.{hint} --help lists the keys."
+
+
+def _stock_keys() -> list[str]:
+    agents, buffers = (
+        [plain(OmegaConf.load(file)) for file in (CONFIG_FOLDER / group).glob("*.yaml")]
+        for group in ("agent", "buffer")
+    )
+    keys = [f"agent.{key}" for file in agents for key in file.get("agent", ())]
+    keys += [f"buffer.{key}" for file in buffers for key in file if key != "defaults"]
+    return [key for key in keys if not key.endswith("_")]
 
 
 def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
     rules = RULES | SWEEP_RULES
-    values = {k: _unquoted(v, rules[k]) if k in rules else v for k, v in values.items()}
     for key, value in values.items():
-        if key not in rules and not key.startswith(OPEN_SECTIONS):
+        if key == "hooks" and value:
+            raise InputError("Give each hook a name, as in +hooks.NAME._target_=module.Class")
+        if key not in (*rules, "hooks") and not key.startswith(OPEN_SECTIONS):
             raise InputError(unknown_key(key))
-        if key in rules and not rules[key].accepts(value):
-            typed = json.dumps(value, default=str)
-            if isinstance(value, str) and value.lower() not in ("true", "false", "null"):
-                typed = value
-            raise InputError(f"{key}={typed} is not valid. It must be {rules[key].wanted}.")
-    return {key: rules[key].convert(v) if key in rules else v for key, v in values.items()}
+    return {k: _applied(rules[k], k, v) if k in rules else v for k, v in values.items()}
 
 
-def _unquoted(value: Any, rule: Rule) -> Any:
-    """A number, if one is wanted and it came as text."""
-    if isinstance(value, str) and not rule.accepts(value):
-        with suppress(ValueError):
-            number = int(value) if value.isdigit() else float(value)
-            return number if rule.accepts(number) else value
-    return value
+def _apply_annotations(config: DictConfig) -> None:
+    for section in ("agent", "buffer"):
+        config[section] = annotated(section, plain(config[section]))
+    for name, hook in plain(config.hooks).items() if config.hooks else ():
+        if hook is not None:  # Null turns off a hook that a file has set.
+            hook = annotated(key := f"hooks.{name}", with_target(key, hook))
+            if "every" in hook:
+                hook["every"] = _applied(COUNT, f"{key}.every", hook["every"])
+            config.hooks[name] = hook
 
 
 def _check_paper(config: DictConfig) -> None:

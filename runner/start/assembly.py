@@ -8,19 +8,20 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 
+from refrl.buffers.experience import _blocks
 from refrl.randomness import derive_seed, seed_globals
+from refrl.runner._hooked import build_hooks
 from refrl.runner.collect._joined import JoinedCollector, local_collector
-from refrl.runner.collect.collector import Collector
+from refrl.runner.collect.collector import Collector, _tell
 from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.console import say, warn
 from refrl.runner.loop import Loop
 from refrl.runner.output.folder import RunFolder
 from refrl.runner.output.record import CHECKPOINT, RunRecord
 from refrl.runner.parts.build import (
-    build_agent,
+    _agent_for,
     build_env,
     build_eval_env,
-    describe_tasks,
     example_transition,
 )
 from refrl.runner.parts.storage import build_buffer, load_files, rows_to_load
@@ -32,6 +33,7 @@ from refrl.runner.speed import fast_path
 from refrl.runner.speed.cuda_graph import _release_graphs
 from refrl.runner.speed.device import configure_torch
 from refrl.runner.speed.precision import set_precision
+from refrl.runner.start import _as_built
 from refrl.runner.start.init_from import start_from
 from refrl.runner.start.profiling import Profile
 from refrl.runner.start.resume import resume
@@ -49,27 +51,25 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     if backend == "mujoco" and chosen["device"] == "cpu" and device.type == "cuda" and not remote:
         backend = None  # `auto` chooses again. Warp can take the episodes over.
     build = build_specimen if remote else build_env
-    env = resources.enter_context(closing(build(config, device, backend)))
-    settings = plain(config.agent)
-    if config.offline:  # Each step is then one update.
-        settings |= {"warmup_steps": 0, "updates_per_step": 1}
-        if "update_after_episodes" in settings:
-            settings |= {"learning_starts": None, "update_after_episodes": False}
-    tasks = describe_tasks(env, config.env.action_repeat)
-    agent = build_agent(settings, env.observation_space, env.action_space, config.seed, tasks)
+    built = _as_built.with_stored_keys(config, saved)
+    env = resources.enter_context(closing(build(built, device, backend)))
+    built = _as_built.with_stored_class(built, saved, env)
+    agent = _agent_for(built, env)
     if config.init_from and not saved:
         start_from(config, agent)
     set_precision(agent.to(device), config.precision, device)
-    eval_env = build_eval_env(config, device, env.backend, env.num_envs)
+    eval_env = build_eval_env(built, device, env.backend, env.num_envs)
     resources.callback(eval_env.close)
     example = example_transition(eval_env, agent)
     if config.eval.video:
         eval_env.render()  # A renderer that cannot work should say so before training.
     record = RunRecord(config, folder, env)
+    record.choices |= {"agent_class": agent._target, "privileged_keys": list(env.privileged_keys)}
 
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
     stepped_on = "the samplers" if remote else f"the {env.backend} back end"
     say(f"Env: {task_label(config)} × {config.env.num_envs}, on {stepped_on}")
+    _as_built.show_what_is_seen(config, env)
     if config.paper:
         say(f"Settings: paper={config.paper}, whose file lists the departures from the paper")
     if tuned := tuned_file():
@@ -89,6 +89,9 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     buffer = build_buffer(config, agent, example, loaded, saved_capacity)
     if not stored and config.buffer.get("load"):
         load_files(config, buffer, env)
+        for block in _blocks(buffer) if agent._listeners() and not saved else ():
+            _tell(agent._listeners(), block, device)
+    hooks = build_hooks(plain(config.hooks) if config.get("hooks") else {})
 
     counting: dict[str, Any] = {
         "seed": config.seed,
@@ -97,7 +100,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     }
     collector = Collector()
     if remote:
-        collector = start_collector(config, env, agent, buffer, chosen.get("backend"), resources)
+        collector = start_collector(built, env, agent, buffer, chosen.get("backend"), resources)
         record.choices["backend"] = collector.team.backend
     elif not config.offline:
         collector = local_collector(env, agent, buffer, **counting)
@@ -108,15 +111,13 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         max_steps=config.eval.max_steps,
         **counting,
     )
-    loop = Loop(config, agent, buffer, collector, evaluator, record)
+    loop = Loop(config, agent, buffer, collector, evaluator, record, hooks=hooks)
     if saved:
         resume(loop, saved)
+        _as_built.warn_of_what_is_lacking(agent, saved)
     longest = (env.max_episode_steps or math.inf) * config.env.num_envs
-    if settings.get("update_after_episodes") and longest > config.steps:
-        warn("With agent.update_after_episodes, nothing is learned unless an episode ends in time.")
-    ended = agent.progress.schedule_steps
-    if config.steps > ended and config.agent.get("anneal_lr"):
-        warn(f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after that.")
+    for caution in agent.cautions(config.steps, longest):
+        warn(caution)
     resources.callback(_release_graphs)
     _accelerate(loop, device, saved)
     if config.profile:

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.output._earlier import as_begun
 from refrl.runner.output.folder import RunFolder
-from refrl.runner.settings.compose import HYDRA_ERRORS, explain, without_hydra
-from refrl.runner.settings.config import INCIDENTAL
+from refrl.runner.settings.compose import HYDRA_ERRORS, _as_current, explain
+from refrl.runner.settings.config import INCIDENTAL, _anneals
 
 LONGEST_JOB_NAME = 120
 
@@ -85,12 +84,8 @@ def checked_job(composed: DictConfig, folder: Path) -> DictConfig:
     """The config that a job will have. `composed` still has its `hydra` section."""
     composed.hydra.runtime.output_dir = str(folder.absolute())
     composed.hydra.job.id, composed.hydra.job.num = folder.name, 0
-    before = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(composed)
-    try:
-        return as_begun(without_hydra(composed))
-    finally:
-        HydraConfig.instance().cfg = before
+    with _as_current(composed) as own:
+        return as_begun(own)
 
 
 def job_name(overrides: Iterable[str], swept: Collection[str]) -> str:
@@ -118,7 +113,8 @@ def _stored_outcome(config: DictConfig, retry_diverged: bool) -> Outcome:
     with RunFolder(config) as folder:  # This refuses a folder that holds another experiment.
         summary = folder.stored_summary()
         ended = summary.get("choices", {}).get("schedule_steps", config.steps)
-        if config.agent.get("anneal_lr") and ended < (config.schedule_steps or config.steps):
+        anneals = _anneals(config.agent.get("lr_schedule"), config.agent.get("anneal_lr"))
+        if anneals and ended < (config.schedule_steps or config.steps):
             raise InputError(
                 f"This job's learning rate falls to 0 at step {ended}, so its score would not "
                 f"compare with a new job's of steps={config.steps}. Give another out."

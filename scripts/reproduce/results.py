@@ -14,7 +14,7 @@ from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.settings.collector import ALGORITHMIC
 from refrl.runner.settings.compose import compose
-from refrl.runner.settings.config import OPTIONAL, checked, defining, experiment, plain
+from refrl.runner.settings.config import _implied, checked, defining, experiment, plain
 from refrl.scripts.report_runs import Run, find_runs, has_schedule, read_run
 
 FORMAT_VERSION = 2
@@ -82,10 +82,9 @@ def changes(paper: str, task: str, settings: dict[str, Any], first_length: int) 
     own = defining(settings)
     if settings["collector.name"] != "local":
         own |= {f"collector.{key}": settings[f"collector.{key}"] for key in ("name", *ALGORITHMIC)}
+    values = _implied(settings) | settings
     return " ".join(
-        f"{key}={json.dumps(settings.get(key, OPTIONAL.get(key)), separators=(',', ':'))}".replace(
-            '"', ""
-        )
+        f"{key}={json.dumps(values.get(key), separators=(',', ':'))}".replace('"', "")
         for key in sorted(preset | own)
         if key not in NOT_SETTINGS and own.get(key) != preset.get(key)
     )

@@ -1,0 +1,46 @@
+"""Which keys of an observation a policy must not see. With them it would solve an easier task."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gymnasium import spaces
+
+from refrl.envs.task import Task
+from refrl.errors import InputError
+
+# What a run of format version 1 hid from a batched simulator, and goes on hiding.
+CRITIC_BESIDE_POLICY = "critic beside policy"
+
+
+def privileged_keys(space: spaces.Space[Any], setting: str | Sequence[str]) -> tuple[str, ...]:
+    keys = list(map(str, space)) if isinstance(space, spaces.Dict) else []
+    if setting == CRITIC_BESIDE_POLICY:
+        return ("critic",) if {"policy", "critic"} <= set(keys) else ()
+    if setting == "auto":
+        found = tuple(key for key in keys if key == "critic" or key.startswith("privileged"))
+        return found if len(found) < len(keys) else ()
+    found = tuple(
+        key for key in keys if key in ([setting] if isinstance(setting, str) else setting)
+    )
+    if keys and len(found) == len(keys):
+        raise InputError("env.privileged hides every key of the observation. Leave one out.")
+    return found
+
+
+def split_space(space: spaces.Space[Any], task: Task) -> tuple[spaces.Space[Any], tuple[str, ...]]:
+    """What the env is to pass on, and the keys that the policy never sees."""
+    keys = privileged_keys(space, task.privileged)
+    return space if task.keep_privileged else without(space, keys), keys
+
+
+def without(space: Any, keys: Sequence[str]) -> spaces.Space[Any]:
+    if not (keys and isinstance(space, spaces.Dict)):
+        return space
+    return spaces.Dict([(key, part) for key, part in space.items() if str(key) not in keys])
+
+
+def dropped(obs: Any, keys: Sequence[str]) -> Any:
+    """A raw observation, or a batch, without those keys."""
+    if not (keys and hasattr(obs, "items")):
+        return obs
+    return {key: part for key, part in obs.items() if str(key) not in keys}

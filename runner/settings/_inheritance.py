@@ -1,0 +1,72 @@
+"""Gives a variant of an agent that agent's tuned settings and presets, where it has none.
+
+A variant is a file with `defaults: [sac, _self_]`. The keys that it sets itself stay its own.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import DictConfig, OmegaConf
+
+from refrl.runner.settings.config import EARLIER, plain
+
+Load = Callable[[str], ConfigResult | None]
+# While composing, the files that have been inherited. With None, none is.
+_inherited: ContextVar[list[str] | None] = ContextVar("inherited", default=None)
+
+
+def load_file(load: Load, path: str) -> ConfigResult | None:
+    found, inherited = load(path), _inherited.get()
+    of_an_agent = re.fullmatch(r"(tuned/|hardware/[^/]+/)([^/]+)(.*)", path)
+    if found or inherited is None or not of_an_agent:
+        return found
+    folder, agent, rest = of_an_agent.groups()
+    if not (variant := load(f"agent/{agent}")):
+        return None
+    own = plain(variant.config)
+    own = own if variant.header["package"] == "_global_" else {"agent": own}
+    for entry in reversed(variant.defaults_list or []):
+        base = str(getattr(entry, "path", "_self_")).rpartition("/")[2].removesuffix(".yaml")
+        if base not in ("_self_", agent) and (found := load_file(load, folder + base + rest)):
+            inherited.append(folder + base + rest)
+            return replace(found, config=OmegaConf.create(_without(plain(found.config), own)))
+    return None
+
+
+def compose(compose_once: Callable[[], DictConfig]) -> DictConfig:
+    """What was inherited is listed under `_earlier_`, since stored runs began without it."""
+    token = _inherited.set(inherited := list[str]())
+    try:
+        config = compose_once()
+    finally:
+        _inherited.reset(token)
+    if tuned := next((path for path in inherited if path.startswith("tuned/")), None):
+        config.hydra.runtime.choices.tuned = tuned.removeprefix("tuned/")
+    if inherited:
+        with suppress(HydraException):  # An override needs what was inherited.
+            earlier = _changed(plain(compose_once()) | {"hydra": None}, plain(config))
+            earlier.pop("hydra")
+            OmegaConf.update(config, EARLIER, earlier, force_add=True)
+    return config
+
+
+def _without(settings: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without(value, own[key]) if key in own else value
+        for key, value in settings.items()
+        if key not in own or (isinstance(value, dict) and isinstance(own[key], dict))
+    }
+
+
+def _changed(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _changed(value, now[key]) if isinstance(value, dict) and now.get(key) else value
+        for key, value in before.items()
+        if value != now.get(key)
+    }
