@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL ?= -n auto --maxprocesses 4 --dist worksteal
+INSTALLED = $(or $(wildcard $(BIN)/python),$(PYTHON))
+HAS_XDIST = $(shell $(INSTALLED) -c "import xdist; print(1)" 2>/dev/null)
+# The oldest torch that pyproject.toml accepts, and the pinned one.
+TORCHES := 2.11.0 $(shell sed -n 's/^torch==//p' requirements.txt)
 
-.PHONY: train test test-all test-slow test-gpu lint
+.PHONY: train test test-all test-slow test-emulated test-gpu compile-gpu lint
 
 train: .venv/requirements.installed
 	$(BIN)/python train.py agent=sac buffer=per
@@ -13,12 +17,24 @@ test: .venv/requirements-dev.installed
 test-slow: .venv/requirements-extras.installed
 	$(BIN)/python -m pytest -q $(PARALLEL) -m "slow and not gpu"
 
-test-all: test test-slow
+test-emulated: .venv/requirements-extras.installed
+	$(BIN)/python -m pytest -q $(PARALLEL) -m gpu -p emulated_gpu
 
-test-gpu: .venv/requirements-dev.installed
-	@$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'make test-gpu needs a CUDA GPU, and torch finds none.')"
-	$(BIN)/python -m pytest -q -m gpu
-	$(BIN)/python -m scripts.benchmark --device cuda --only sac envs --windows 1 --rounds 1 --no-compile --no-peers
+test-all: test test-slow test-emulated
+
+# It installs nothing, so that it runs with no network.
+test-gpu:
+	@$(INSTALLED) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'make test-gpu needs a CUDA GPU, and torch finds none.')"
+	$(INSTALLED) -m pytest -q $(if $(HAS_XDIST),$(PARALLEL)) -m "gpu and not slow"
+	$(INSTALLED) -m scripts.benchmark --device cuda --only gpu
+
+compile-gpu: $(TORCHES:%=.venv/cuda-%/installed)
+	for torch in $(TORCHES); do .venv/cuda-$$torch/bin/python tests/compile_for_h100.py || exit; done
+
+.venv/cuda-%/installed: requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install torch===$* $$(grep -v -e '^#' -e '^torch' requirements.txt)
+	@touch $@
 
 lint: .venv/requirements-dev.installed
 	$(BIN)/ruff check .

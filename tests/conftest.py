@@ -8,7 +8,10 @@ from hypothesis import settings
 ROOT = Path(__file__).parents[1]
 
 # Child processes find the checkout and the test envs, use one thread, and stay off the network.
-FOLDERS = [str(ROOT / "tests" / "support"), str(ROOT), os.environ.get("PYTHONPATH")]
+FOLDERS = [
+    *(str(ROOT / x) for x in ("tests/support", "docs/examples", ".")),
+    os.environ.get("PYTHONPATH"),
+]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, FOLDERS))
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["WANDB_ERROR_REPORTING"] = "false"

@@ -14,13 +14,14 @@ class MyEnv(gym.Env):
 
     def __init__(self, size=3.0, render_mode=None):
         self.size = size
+        self.reach = 1.0  # The share of the square in which episodes start.
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Box(-size, size, (2,), np.float32)
         self.action_space = gym.spaces.Box(-1.0, 1.0, (2,), np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)  # Seeds self.np_random.
-        self.position = self.np_random.uniform(-self.size, self.size, 2)
+        self.position = self.reach * self.np_random.uniform(-self.size, self.size, 2)
         self.steps = 0
         return self.position.astype(np.float32), {}
 
@@ -32,6 +33,10 @@ class MyEnv(gym.Env):
         truncated = self.steps >= 30  # Time ran out.
         info = {"success": terminated}
         return self.position.astype(np.float32), -distance / self.size, terminated, truncated, info
+
+    # Optional: for the curriculum in my_hooks.py.
+    def set_reach(self, reach):
+        self.reach = reach
 
     # Optional: for env.obs=pixels and eval.video=true.
     def render(self):

@@ -58,7 +58,7 @@ def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") 
             return f"{key} has {', '.join(unknown)}, and it knows {', '.join(known) or 'none'}."
     if backend == "warp" and not (find_spec("mujoco_warp") and find_spec("warp")):
         return "MuJoCo Warp is not installed. `pip install mujoco-warp` adds it."
-    if backend == "warp" and torch.device(device).type == "cuda" and not _warp_finds_a_gpu():
+    if backend == "warp" and torch.device(device).type == "cuda" and _warp_misses_the_gpu():
         return (
             "Warp cannot use this GPU, most likely as the driver is older than Warp's CUDA. "
             "Update the driver, or install the build of warp-lang for an older CUDA."
@@ -66,11 +66,13 @@ def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") 
     return None
 
 
-def _warp_finds_a_gpu() -> bool:
+def _warp_misses_the_gpu() -> bool:
+    if not torch.cuda.is_available():
+        return False
     import warp
 
     warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
-    return bool(warp.is_cuda_available())
+    return not warp.is_cuda_available()
 
 
 def make_batched(

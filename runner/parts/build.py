@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import torch
 from gymnasium import spaces
@@ -20,7 +20,13 @@ from refrl.keys import Part
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import RandomStream, derive_seed
 from refrl.runner.collect.collector import transition
-from refrl.runner.settings._classes import agent_target, arguments_of, load_class, with_target
+from refrl.runner.settings._classes import (
+    Argument,
+    agent_target,
+    arguments_of,
+    load_class,
+    with_target,
+)
 from refrl.runner.settings.config import plain
 
 # The constructor arguments that the runner supplies, and the config cannot.
@@ -160,7 +166,7 @@ def _arguments(
             listed = "--help lists its keys" if section in SUPPLIED else f"It takes {list(taken)}"
             hint = did_you_mean(key, taken)
             raise InputError(f"{section}.{key} is not a key of {label}.{hint} {listed}.")
-        if value is None and not _takes_none(taken[key].parameter.annotation):
+        if value is None and not _takes_none(taken[key]):
             raise InputError(f"{label} needs a value for {section}.{key}, not null.")
         part = value is not None and taken[key].part
         arguments[key] = _maker(f"{section}.{key}", value, part) if part else value
@@ -169,8 +175,11 @@ def _arguments(
     return arguments
 
 
-def _takes_none(annotation: Any) -> bool:
+def _takes_none(argument: Argument) -> bool:
     """False only for an annotation that surely rules it out."""
+    annotation = argument.parameter.annotation
+    if get_origin(annotation) is Annotated:
+        annotation = get_args(annotation)[0]
     is_list = get_origin(annotation) in (list, Sequence)
     return not (is_list or annotation in (int, float, bool, str))
 

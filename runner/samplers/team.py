@@ -61,7 +61,8 @@ class Team:
         self, name: str, arguments: tuple[Any, ...], step: int
     ) -> tuple[list[Any], list[int]]:
         """Each sampler's result, and the envs of those that had to be replaced."""
-        results, cut = [], set[int]()
+        results: list[Any] = []
+        cut: set[int] = set()
         check, self.check = self.check, lambda: None  # An interrupt must not stop half a hook.
         try:
             for worker in self.workers:

@@ -112,7 +112,7 @@ class _Writer:
 
 def _stock_file(group: str, kind: type) -> str:
     """The name of the config file whose class is the nearest base of `kind`."""
-    files = {}
+    files: dict[str, str] = {}
     for file in (CONFIG_FOLDER / group).glob("*.yaml"):
         settings = plain(OmegaConf.load(file))
         own = settings.get(group, settings)

@@ -51,10 +51,12 @@ class _Plan:
 
 
 class Faster:
+    _stands_in = True
+
     def __init__(
         self, function: Callable[..., Any], mark: _Mark, device: torch.device, tools: Tools
     ) -> None:
-        self.function = function
+        self.function = self.__wrapped__ = function
         self.cause: str | None = None  # Why some of its calls are eager.
         self._mark, self._device, self._tools = mark, device, tools
         self._owner = getattr(function, "__self__", None)
@@ -62,10 +64,6 @@ class Faster:
         self._retraces = 0
         self._gave_up = self._warned = False
         self._lifts_arguments = not mark.joined
-
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:
-        return self.function
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """For the copy of its owner, whose weights are its own."""

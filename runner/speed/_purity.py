@@ -35,7 +35,10 @@ def home(value: Any) -> str:
     owner = getattr(value, "__objclass__", None) or getattr(value, "__self__", None)
     if isinstance(value, C_FUNCTIONS) and isinstance(owner, type | ModuleType):
         return home(owner)
-    return str(getattr(value, "__module__", None))
+    module = str(getattr(value, "__module__", None))
+    if isinstance(value, type) and module in ("abc", "types"):  # As `type(...)` or `new_class` say.
+        return module if value in vars(sys.modules[module]).values() else "__main__"
+    return module
 
 
 def is_trusted(module: str) -> bool:
@@ -45,12 +48,12 @@ def is_trusted(module: str) -> bool:
 
 
 def own_classes(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not is_trusted(base.__module__)]
+    return [base for base in kind.__mro__ if not is_trusted(home(base))]
 
 
 def is_stand_in(value: Any) -> bool:
     """A faster or a timed method, which inside another method only calls what it wraps."""
-    return type(value).__module__.startswith(MACHINERY) and hasattr(type(value), "__wrapped__")
+    return type(value).__module__.startswith(MACHINERY) and hasattr(type(value), "_stands_in")
 
 
 def is_operator(value: Any) -> bool:

@@ -18,12 +18,10 @@ RECENT_CALLS = 1001
 class _Timed:
     """An audit looks through it, so the same methods are compiled and joined as without it."""
 
-    def __init__(self, timed: Callable[..., Any], function: Callable[..., Any]) -> None:
-        self._timed, self._function = timed, function
+    _stands_in = True
 
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:
-        return self._function
+    def __init__(self, timed: Callable[..., Any], function: Callable[..., Any]) -> None:
+        self._timed, self.__wrapped__ = timed, function
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self._timed(*args, **options)

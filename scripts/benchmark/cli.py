@@ -11,7 +11,7 @@ from refrl.errors import RefrlError
 from refrl.scripts.benchmark.measuring import Options
 from refrl.scripts.benchmark.training import WORK as TRAINING
 
-# Modules of this package. `samplers` needs Ray, and runs only on request.
+# Modules of this package. `samplers` needs Ray and `gpu` a GPU, so they run only on request.
 SECTIONS = ("updates", "buffers", "envs", "answers")
 PEERS = ("stable_baselines3", "sbx", "torchrl", "cpprb", "envpool")
 
@@ -21,9 +21,9 @@ def main() -> None:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[*TRAINING, *SECTIONS, "samplers"],
+        choices=[*TRAINING, *SECTIONS, "samplers", "gpu"],
         default=[*TRAINING, *SECTIONS],
-        help="the work to time (default: all but samplers)",
+        help="the work to time (default: all but samplers and gpu)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--windows", type=int, default=3, help="timed stretches in each process")
@@ -52,8 +52,10 @@ def _print_tables(work: list[str], options: Options) -> None:
     from refrl.runner.speed.device import configure_torch
 
     machine = hardware(configure_torch(options.device, "auto"))
-    print(f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32")
-    if missing := [name for name in PEERS if name not in options.peers]:
+    print(
+        f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32 unless a preset says otherwise"
+    )
+    if (missing := [name for name in PEERS if name not in options.peers]) and work != ["gpu"]:
         print(f"Left out: {', '.join(missing)}. The extra `benchmark` installs every peer.")
     # Training goes first: a child's peak memory counts from what this process has ever held.
     for name in sorted(work, key=lambda name: name not in TRAINING):

@@ -12,6 +12,7 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from refrl.scripts.benchmark.measuring import Options, figure, run_python, sprea
 from refrl.scripts.tables import markdown_table
 
 PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+WANDB = "offline" if find_spec("wandb") else "disabled"
 
 
 class Work(NamedTuple):
@@ -144,7 +146,7 @@ def _train_arguments(work: Work, options: Options) -> list[str]:
     return [
         *("-m", "refrl.train", *work.overrides.split(), "tuned=none", f"device={options.device}"),
         *([f"agent.warmup_steps={work.warmup_steps}"] if work.warmup_steps else []),
-        *("steps=1e9", f"log.every={work.window}", "wandb.mode=offline"),
+        *("steps=1e9", f"log.every={work.window}", f"wandb.mode={WANDB}"),
         *("eval.every=1e9", "checkpoint.every=1e9", f"compile={options.compile}"),
     ]
 

@@ -5,12 +5,21 @@ import pytest
 import torch
 from agent_parts import CONTINUOUS, PICTURE, VECTOR, assert_identical, random_obs
 from gymnasium import spaces
+from torch import nn
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from refrl.agents import networks
 from refrl.agents.distributions import ActionHead, squashed_gaussian, tanh_log_det
 from refrl.agents.encoder import Encoder, random_shift
-from refrl.agents.networks import ACTIVATIONS, Architecture
+from refrl.agents.networks import (
+    ACTIVATIONS,
+    Architecture,
+    EnsembleLinear,
+    evaluating,
+    frozen_copy,
+    glorot_weights,
+    soft_update,
+)
 from refrl.agents.normalization import RewardScaler, RunningMoments
 from refrl.randomness import RandomStream
 
@@ -116,3 +125,26 @@ def test_the_compiled_form_of_mish_has_its_values_and_slopes(monkeypatch):
     torch.testing.assert_close(values, expected.float(), rtol=1e-6, atol=1e-9)
     slopes = [torch.autograd.grad(y.sum(), x)[0] for y in (values, expected)]
     torch.testing.assert_close(*slopes, rtol=0, atol=1e-5)
+
+
+def test_a_target_follows_batch_norms_statistics_and_keeps_an_infinite_mask():
+    network = nn.BatchNorm1d(1, momentum=1.0)
+    network.register_buffer("mask", torch.tensor(-torch.inf))
+    target = frozen_copy(network)
+    network(torch.tensor([[4.0], [6.0]]))
+    soft_update(target, network, 0.25)
+    assert (target.running_mean, target.running_var, target.mask) == (1.25, 1.25, -torch.inf)
+
+
+def test_evaluating_gives_each_module_back_its_own_mode():
+    network = nn.Sequential(nn.Dropout(0.9), nn.Dropout(0.9).eval())
+    with evaluating(network):
+        assert network(torch.ones(50)).eq(1).all()
+    assert [module.training for module in network.modules()] == [True, True, False]
+
+
+def test_glorots_weights_have_his_variance_and_no_bias():
+    for layer in nn.Linear(300, 100), EnsembleLinear(2, 300, 100):
+        glorot_weights(layer)
+        assert layer.weight.var().item() == pytest.approx(2 / 400, rel=0.03)
+        assert not layer.bias.any()

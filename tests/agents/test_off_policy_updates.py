@@ -5,10 +5,11 @@ import math
 
 import pytest
 import torch
-from agent_parts import CONTINUOUS, DISCRETE, VECTOR, make_agent, random_obs
+from agent_parts import CONTINUOUS, DISCRETE, VECTOR, Cycle, make_agent, random_obs
 from torch import nn
 from torch.distributions import Categorical, Normal, TanhTransform
 
+from refrl.agents.critic_head import ScalarHead
 from refrl.buffers import Batch
 
 SIZE, LR, TAU, HIDDEN = 12, 0.02, 0.3, [7, 5]
@@ -207,3 +208,13 @@ def test_updates_equal_the_papers(kind, variant):
         theirs = [getattr(naive, name).state[p]["exp_avg"] for p in network.parameters()]
         assert_close(separately(ours, network), theirs)
     assert agent.updates == 7
+
+
+@pytest.mark.parametrize("kind", ["sac", "discrete_sac", "td3"])
+def test_a_head_of_ones_own_that_is_scalar_gives_the_stock_update(kind):
+    class Own(ScalarHead):
+        pass
+
+    stock, own = Cycle(kind, "per"), Cycle(kind, "per")
+    own.agent.critic_head = Own()
+    torch.testing.assert_close(own.run(6), stock.run(6))

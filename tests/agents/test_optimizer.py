@@ -56,3 +56,19 @@ def test_compiled_moments_skip_the_slow_subnormal_numbers():
         step(torch.zeros(1, 1))
     assert optimizer.mean_0 == 0
     assert optimizer.square_0 > 0
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("betas", [(0.5, 0.9), (0.0, 0.99)])
+def test_its_weight_decay_and_betas_are_adamws_and_a_frozen_weight_stays(compiled, betas):
+    ours = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 2))
+    ours[0].weight.requires_grad_(False)
+    theirs = copy.deepcopy(ours)
+    step = stepper(ours, Adam(ours.parameters(), 0.1, betas=betas, weight_decay=0.3), compiled)
+    reference = torch.optim.AdamW(theirs.parameters(), 0.1, betas, weight_decay=0.3)
+    for x in torch.randn(4, 2, 3):
+        step(x)
+        reference.zero_grad()
+        theirs(x).square().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-4, atol=1e-5)

@@ -2,7 +2,8 @@ import pytest
 from runs import TINY, compose, train
 
 from refrl.errors import InputError
-from refrl.runner.settings.config import checked, flatten, plain
+from refrl.runner.settings._classes import annotated, arguments_of, load_class
+from refrl.runner.settings.config import OPTIONAL, checked, flatten, plain
 from refrl.runner.settings.launch import CONFIG_FOLDER
 from refrl.runner.settings.rules import RULES
 
@@ -78,10 +79,30 @@ def test_the_gpu_preset_sets_only_known_keys(agent):
     assert preset.env.num_envs > 1000
 
 
-def test_every_key_has_a_rule_and_every_rule_a_key():
-    choices = [["buffer=per"], ["agent=td3", "buffer=lap"], ["agent=ppo"], ["agent=tdmpc2"]]
-    keys = {key for choice in choices for key in flatten(plain(config(*choice)))}
-    assert {k for k in keys if not k.endswith("_")} - {"agent.name", "buffer.name"} == RULES.keys()
+STOCK = [["buffer=per"], ["agent=td3", "buffer=lap"], ["agent=ppo"], ["agent=tdmpc2"]]
+
+
+def test_every_key_has_a_rule_or_an_annotation_and_every_rule_a_key():
+    keys = set()
+    for settings in (plain(config(*choice)) for choice in STOCK):
+        keys |= flatten(settings).keys()
+        for section in ("agent", "buffer"):
+            own = settings[section]
+            for name in arguments_of(load_class(section, own["_target_"])):
+                if name in own and f"{section}.{name}" not in RULES:
+                    with pytest.raises(InputError, match=f"{section}.{name}"):
+                        annotated(section, own | {name: {"no": "value"}})
+    assert {k for k in keys - RULES.keys() if not k.startswith(("agent.", "buffer."))} == {"hooks"}
+    assert RULES.keys() <= keys
+
+
+@pytest.mark.parametrize("choice", STOCK)
+def test_a_key_that_older_runs_lack_implies_its_constructors_default(choice):
+    settings = plain(config(*choice).agent)
+    arguments = arguments_of(load_class("agent", settings["_target_"]))
+    defaults = {k: x.parameter.default for k, x in arguments.items() if not x.required}
+    older = {key[6:]: value for key, value in OPTIONAL.items() if key[6:] in settings}
+    assert settings["_implied_"] | older == {k: v for k, v in defaults.items() if k in settings}
 
 
 @pytest.mark.parametrize(
@@ -97,6 +118,16 @@ def test_every_key_has_a_rule_and_every_rule_a_key():
         ("+eval.evry=10", "Did you mean eval.every"),
         ("+extra={}", "extra is not a config key"),
         ("~seed", "has no seed"),
+        ("agent.tau=0", "agent.tau=0 is not valid. It must be a number above 0 and up to 1"),
+        ("buffer=per buffer.alpha=2", "buffer.alpha=2 is not valid"),
+        ("agent.betas=[0.9]", "two numbers"),
+        ("agent.lr_schedule=step", "constant or linear or cosine"),
+        ("+agent.encoder.width=3", r"\+agent.encoder._target_=module.Class"),
+        ("agent.encoder=my_parts.Tiny", "agent.encoder names no class"),
+        ("+agent.encoder={_target_:my_parts.Tiny,width:0}", "agent.encoder.width=0 is not valid"),
+        ("+hooks.a.every=1", "hooks.a names no class"),
+        ("+hooks.a={_target_:my_hooks.Curriculum,every:0}", "hooks.a.every=0 is not valid"),
+        ("hooks=[a]", "Give each hook a name"),
         ("steps=0", "steps=0 is not valid. It must be a whole number of at least 1"),
         ("steps=10.5", "whole number"),
         ("steps=true", "whole number"),
@@ -138,6 +169,19 @@ CUSTOM = "env=custom env.id=run_envs:"
         (f"{CUSTOM}Unbounded", "needs bounded actions"),
         (f"{CUSTOM}OldApi", "step has another API"),
         ("env=custom env.id=nowhere:Env", "no module nowhere"),
+        ("+agent.encoder._target_=os.system", "is not a class"),
+        ("+agent.encoder._target_=pathlib.Path", "must extend torch.nn"),
+        ("+agent.encoder={_target_:my_parts.Tiny,widht:3}", "Did you mean width"),
+        ("+agent.encoder._target_=torch.nn.ReLU", "ReLU needs `size`"),
+        ("+agent.actor_network._target_=edited_agents.Squeezed", r"Return \(7, 2\)"),
+        ("+agent.actor_network._target_=my_parts.Regularized agent.actor_hidden=[4]", "not apply"),
+        ("+agent.optimizer={_target_:torch.optim.SGD,lr:1}", "agent.optimizer.lr is not a key"),
+        ("+agent.optimizer._target_=torch.optim.SGD agent.betas=[0,0]", "agent.betas cannot"),
+        ("+hooks.a._target_=my_parts.Tiny", "must extend refrl.runner.hooks.Hook"),
+        ("+hooks.a._target_=refrl.runner.hooks.StopAtReturn", "needs hooks.a.threshold"),
+        ("agent._target_=my_sac.MySAC env=CartPole-v1", "MySAC cannot.* Extend .*DiscreteSAC"),
+        ("env.privileged=[critic]", "critic, which is no key"),
+        ("agent.privileged_critic=true", "needs an observation with a key"),
         ("device=cuda:99", "device=cuda:99"),
         ("buffer.capacity=2", "Raise it to at least 3"),
         (

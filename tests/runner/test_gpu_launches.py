@@ -11,13 +11,13 @@ from refrl.runner.start.assembly import assemble
 
 pytestmark = [pytest.mark.gpu, pytest.mark.emulated]
 SAC = ["agent=sac", "buffer=per", "agent.batch_size=64", "agent.warmup_steps=1024"]
+SAC += ["buffer.capacity=20000"]
 PPO = ["agent=ppo", "env=CartPole-v1", "env.num_envs=64", "agent.batch_size=256"]
 
 
 @pytest.fixture
 def loop(tmp_path, request):
-    small = ["preset=gpu", "device=cuda", "agent.hidden=[8,8]", "buffer.capacity=20000"]
-    config = runs.compose(*small[: -1 if "agent=ppo" in request.param else None], *request.param)
+    config = runs.compose("preset=gpu", "device=cuda", "agent.hidden=[8,8]", *request.param)
     config.out = str(tmp_path)
     with RunFolder(config := checked(config)) as folder, ExitStack() as resources:
         yield assemble(config, folder, resources)

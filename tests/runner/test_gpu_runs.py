@@ -95,8 +95,9 @@ def test_what_a_gpu_saves_opens_anywhere_and_serves_other_runs(tmp_path):
     first, file, wide = tmp_path / "first", tmp_path / "experience.pt", "agent.hidden=[32,32]"
     train(first, "sac", wide, "precision=bf16", "profile=true", f"buffer.save={file}")
     for path in [file, *first.glob("*.pt")]:
-        (pickled,) = zipfile.Path(path).glob("*/data.pkl")
-        places = {word for _, word, _ in pickletools.genops(pickled.read_bytes())}
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            places = {word for _, word, _ in pickletools.genops(archive.read(name))}
         assert "cpu" in places
         assert path.name == "checkpoint.pt" or "cuda:0" not in places  # It records its device.
     assert torch.load(first / "checkpoint.pt")["agent"]["actor.0.weight"].is_cpu

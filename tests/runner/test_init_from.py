@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 import torch
-from runs import TINY, checkpoint, summary, train
+from runs import ROOT, TINY, call, checkpoint, summary, train
 
 from refrl.errors import InputError
 
@@ -49,7 +49,7 @@ def test_a_setting_is_never_inherited(tmp_path, overrides, key, name, value):
     ("overrides", "source", "message"),
     [
         ([], "nowhere", "There is no file"),
-        ([], "old/policy.pt", "takes a run's folder or its checkpoint"),
+        ([], "old/config.yaml", "takes a run's folder, its checkpoint or a policy file"),
         (["agent.hidden=[8]"], "old", r"is \(16, 3\) there, and \(8, 3\) here"),
         (["agent.normalize_obs=false"], "old", "moments.* absent here"),
         (["agent.activation=relu"], "old", "trained with agent.activation=tanh"),
@@ -74,3 +74,39 @@ def test_tasks_never_get_each_others_embeddings(tmp_path):
             "env.tasks=[Hopper-v5,Pendulum-v1]",
             f"init_from={tmp_path}/old",
         )
+
+
+@pytest.mark.parametrize(
+    ("agent", "file", "target", "source"),
+    [
+        ("td3", "best_policy.pt", "target_actor.0.weight", "actor.0.weight"),
+        ("sac", "policy.pt", "actor.2.weight", "actor.2.weight"),
+        ("ppo", "policy.pt", "encoder.moments.mean", "encoder.moments.mean"),
+        (
+            "tdmpc2",
+            "policy.pt",
+            "learner.target_critics.norms.0.bias",
+            "model.critics.norms.0.bias",
+        ),
+    ],
+)
+def test_a_policy_file_gives_the_policy_alone(tmp_path, agent, file, target, source):
+    train(tmp_path / "old", *TINY[agent])
+    train(tmp_path / "new", *TINY[agent], "steps=5", "seed=2", f"init_from={tmp_path}/old/{file}")
+    train(tmp_path / "fresh", *TINY[agent], "steps=5", "seed=2")
+    theirs = torch.load(tmp_path / "old" / file)["weights"]
+    ours, fresh = (checkpoint(tmp_path / name)["agent"] for name in ("new", "fresh"))
+    assert ours[target].equal(theirs[source])
+    for name in (name for name in ours if torch.is_tensor(ours[name]) and "target" not in name):
+        assert ours[name].equal(theirs.get(name, fresh[name])), name
+
+
+def test_a_variant_with_another_optimizer_takes_the_weights_and_another_agent_does_not(tmp_path):
+    train(tmp_path / "old", *TINY["sac"])
+    variant = ["agent=my_sac", "+agent.optimizer._target_=my_parts.Momentum", "steps=5"]
+    start = f"init_from={tmp_path}/old"
+    call(tmp_path / "new", *TINY["sac"], *variant, start, config_dir=ROOT / "docs/examples/conf")
+    old, new = (checkpoint(tmp_path / name)["agent"] for name in ("old", "new"))
+    assert new["critics.0.weight"].equal(old["critics.0.weight"])
+    with pytest.raises(InputError, match="Use agent=sac"):
+        train(tmp_path / "td3", *TINY["td3"], start)

@@ -86,6 +86,13 @@ class Holder(nn.Module):
         self.last = x + 1
 
 
+@pytest.fixture(autouse=True)
+def _without_gradients():
+    """A method whose result still has a gradient stays eager."""
+    with torch.no_grad():
+        yield
+
+
 @pytest.mark.parametrize(
     "triple",
     [

@@ -222,7 +222,7 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, monkeypatch, words, mes
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format_version": 2}', "Upgrade"), ('{"format_v', "Line 1 of")]
+    ("text", "message"), [('{"format_version": 3}', "Upgrade"), ('{"format_v', "Line 1 of")]
 )
 def test_a_newer_or_damaged_results_file_is_refused(tmp_path, text, message):
     (file := tmp_path / "results.jsonl").write_text(text)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+import refrl
+from refrl._packing import digest
 from refrl.nested import named_leaves
 from refrl.runner import cli
 from refrl.runner.settings.launch import CONFIG_FOLDER
@@ -45,6 +47,11 @@ def train(out, *overrides):
     return train_on(config)
 
 
+def call(out, *overrides, **keys):
+    """Through `refrl.train`. Returns its result."""
+    return refrl.train(*_last_of_each([*DEFAULTS, *overrides]), out=out, **keys)
+
+
 def command_line(*arguments):
     flags = [a for a in arguments if a.startswith("-")]
     overrides = _last_of_each([*DEFAULTS, *(a for a in arguments if a not in flags)])
@@ -81,7 +88,10 @@ def assert_same_run(one, other):
         states.append(named_leaves(parts | {"best": best["weights"], "best_step": best["step"]}))
     assert states[0].keys() == states[1].keys()
     for name, value in states[0].items():
-        assert torch.equal(torch.as_tensor(value), torch.as_tensor(states[1][name])), name
+        other = states[1][name]
+        assert value.equal(other) if torch.is_tensor(value) else digest(value) == digest(other), (
+            name
+        )
 
 
 def _last_of_each(overrides):

@@ -1,0 +1,48 @@
+"""Trains the main job to its score on a GPU, and times the GPU's work beside its targets."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from refrl.errors import RefrlError
+from refrl.scripts.benchmark import training
+from refrl.scripts.benchmark.measuring import Options, figure, run_python, spread
+from refrl.scripts.benchmark.training import Work
+from refrl.scripts.tables import markdown_table
+
+MAIN_JOB, SOLVED = "agent=sac buffer=per", -200
+# Each with its target on an H100, in steps a second. LeanRL reports 725 for SAC and 936 for TD3.
+WORK: list[tuple[Work, float | None]] = [
+    (Work("", 1000, 2, "agent=sac env=HalfCheetah-v5", 1500), 1.5 * 725),
+    (Work("", 1000, 2, "agent=td3 env=HalfCheetah-v5", 1500), 1.5 * 936),
+    (Work("", 16 * 32 * 4096, 1, "agent=ppo env=CartPole-v1 preset=gpu"), 10e6),
+    (Work("", 200 * 1024, 1, f"{MAIN_JOB} preset=gpu", 50 * 1024), None),
+]
+
+
+def table(options: Options) -> str:
+    solved, rows = _train_the_main_job(options.device), []
+    for work, target in WORK:
+        timing = training.time_refrl(work, options)
+        cells = (
+            *spread(timing.rates),
+            f"{timing.compiling:.0f}",
+            figure(target) if target else "none",
+        )
+        rows.append([f"`{work.overrides}`", *cells])
+    header = ["run", "steps/s", "range", "compiling, s", "target on an H100"]
+    return f"{solved}\n\n{markdown_table(header, rows)}"
+
+
+def _train_the_main_job(device: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = [*MAIN_JOB.split(), f"device={device}", "wandb.mode=disabled", "out=."]
+        run_python("-m", "refrl.train", *settings, cwd=folder)
+        summary = json.loads(Path(folder, "summary.json").read_text())
+    text = (
+        f"`python train.py {MAIN_JOB}` ends with a return of {summary['eval_return']:.0f} after "
+        f"{summary['seconds']:.0f} s."
+    )
+    if summary["eval_return"] < SOLVED:
+        raise RefrlError(f"{text} It should reach {SOLVED}.")
+    return text

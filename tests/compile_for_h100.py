@@ -1,0 +1,177 @@
+"""Compiles what the stock agents and presets compile on a GPU, for an H100, with no GPU.
+
+    make compile-gpu                                   # on the oldest torch and the pinned one
+    python tests/compile_for_h100.py "agent=td3 env=Ant-v5" ...
+
+It needs torch's CUDA build. A process on the emulated GPU traces each run's methods. This one takes
+the traces through refrl's own options, Inductor and Triton to sm_90 machine code. It runs nothing.
+"""
+
+import math
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+TESTS = Path(__file__).resolve().parent
+sys.path[:0] = [str(TESTS / "support"), str(TESTS.parent)]
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its workers would look for the GPU.
+
+import torch  # noqa: E402
+
+RUNS = [
+    "agent=sac buffer=per",
+    "agent=sac buffer=per preset=gpu",
+    "agent=sac env=CartPole-v1",
+    "agent=sac env=HalfCheetah-v5 precision=bf16",
+    "agent=td3 env=HalfCheetah-v5",
+    "agent=td3 buffer=lap preset=gpu",
+    "agent=ppo env=HalfCheetah-v5",
+    "agent=ppo env=CartPole-v1 preset=gpu",
+    "agent=tdmpc2 tuned=none",
+]
+# A temporary of the size of a ring's field means that a graph copies the buffer on every step.
+LEAST_RING_ROWS = 1_000_000
+
+
+def trace(overrides, file):
+    """In a process of its own, since the emulation cannot be undone."""
+    import emulated_gpu
+
+    emulated_gpu.install()
+    from refrl.runner.speed import codegen
+    from refrl.scripts.benchmark.loops import build_loop
+
+    def keep(graph, inputs):
+        if any(x.is_cuda for x in inputs):
+            forms = [(tuple(x.shape), x.stride(), x.dtype) for x in inputs]
+            traces.append((graph.code, forms))
+        return lambda tensors: graph(*tensors)
+
+    traces, codegen.generate = [], keep
+    with ExitStack() as resources:
+        settings = [*overrides.split(), "device=cuda", "compile=true", "wandb.mode=disabled"]
+        loop = build_loop(settings, resources)
+        for _ in range(loop.buffer.rows if loop.buffer.on_policy else 8):
+            loop._move_to(loop._collect())
+        loop._move_to(loop.config.steps // 2)  # Past the warm-up.
+        for _ in range(1 if loop.buffer.on_policy else 2):  # TD3 has two kinds of update.
+            loop.agent.update(loop.buffer)
+        loop._collect()
+    Path(file).write_bytes(pickle.dumps((traces, loop.buffer.slots)))
+
+
+def pretend_there_is_an_h100():
+    """Returns the list to which each kernel is added once it is machine code."""
+    import triton
+    from torch._dynamo.device_interface import CudaInterface
+    from torch._inductor import config
+    from torch._inductor.runtime import triton_helpers, triton_heuristics
+    from torch._subclasses import fake_tensor
+    from triton.backends.compiler import GPUTarget
+
+    h100 = SimpleNamespace(
+        **{"name": "H100", "major": 9, "minor": 0, "gcnArchName": "", "warp_size": 32},
+        **{"multi_processor_count": 132, "regs_per_multiprocessor": 65_536},
+        **{"max_threads_per_multi_processor": 2048, "max_threads_per_block": 1024},
+        **{"total_memory": 80 << 30, "L2_cache_size": 50 << 20},
+        shared_memory_per_block_optin=232_448,
+    )
+
+    def returning(value):
+        return lambda *_, **__: value
+
+    for holder in (torch.cuda, CudaInterface, CudaInterface.Worker):
+        holder.get_device_properties = returning(h100)
+    vars(torch.cuda).update(
+        get_device_capability=returning((9, 0)),
+        is_bf16_supported=returning(True),
+        _lazy_init=returning(None),
+        **dict.fromkeys(
+            ["current_device", "_exchange_device", "_maybe_exchange_device"], returning(0)
+        ),
+    )
+    CudaInterface.exchange_device = CudaInterface.maybe_exchange_device = staticmethod(returning(0))
+    CudaInterface.is_available = staticmethod(returning(True))
+    fake_tensor.init_gpu_context = triton_helpers.set_driver_to_gpu = returning(None)
+    torch.utils._triton.has_triton.cache_clear()
+    torch._C._ensureCUDADeviceGuardSet()
+    target = GPUTarget("cuda", 90, 32)
+    driver = SimpleNamespace(get_current_target=returning(target), get_current_device=returning(0))
+    triton.runtime.driver.set_active(driver)
+    # Each of these would compute on the GPU, load code into it, or skip the compiling.
+    config.shape_padding = config.joint_graph_constant_folding = False
+    config.use_static_cuda_launcher = config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+
+    def build_without_loading(kernel, *_, **__):
+        if kernel.configs:
+            kernel.configs = kernel.configs[:1]
+            kernel._precompile_worker()
+            built.append(kernel)
+
+    built, triton_heuristics.CachingAutotuner.precompile = [], build_without_loading
+    return built
+
+
+def compile_trace(code, forms, ring_rows):
+    """What is wrong with the code that comes of it, if anything is."""
+    from torch._inductor.graph import GraphLowering
+    from torch._subclasses import FakeTensorMode
+
+    from refrl.runner.speed import codegen
+
+    scope = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
+    exec(code, scope)
+    graph = torch.fx.symbolic_trace(
+        type("Trace", (torch.nn.Module,), {"forward": scope["forward"]})()
+    )
+    outputs = []
+    GraphLowering.save_output_code = outputs.append
+    with FakeTensorMode():
+        inputs = [torch.empty_strided(a, b, dtype=dtype, device="cuda:0") for a, b, dtype in forms]
+    codegen.generate(graph, inputs)
+    call = outputs[-1].partition("def call(")[2]
+    if "cpp_fused" in call or "_cpu(" in call:
+        return "it computes on the host"
+    rows = [int(size) for size in re.findall(r"empty_strided_cuda\(\((\d+)", call)]
+    if ring_rows >= LEAST_RING_ROWS and max(rows, default=0) >= ring_rows:
+        return "it copies the ring"
+    return None
+
+
+def main(runs):
+    if not torch.version.cuda:
+        sys.exit("This needs torch's CUDA build, and no GPU. `make compile-gpu` installs it.")
+    built, faults = pretend_there_is_an_h100(), 0
+    print(f"torch {torch.__version__}\n\n| run | graphs | kernels | seconds |\n|---|---|---|---|")
+    for overrides in runs:
+        start, before = time.monotonic(), len(built)
+        with tempfile.NamedTemporaryFile() as file:
+            subprocess.run([sys.executable, __file__, "--trace", overrides, file.name], check=True)
+            traces, ring_rows = pickle.load(file)
+        faults += not traces
+        for code, forms in traces:
+            try:
+                fault = compile_trace(code, forms, ring_rows)
+            except Exception:
+                fault = traceback.format_exc()
+            if fault:
+                faults += 1
+                print(f"A graph of {len(forms)} inputs fails: {fault}", file=sys.stderr)
+        cells = f"`{overrides}`", len(traces), len(built) - before, round(time.monotonic() - start)
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    sys.exit(f"{faults} failed." if faults else 0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = cache
+        trace(*sys.argv[2:]) if sys.argv[1:2] == ["--trace"] else main(sys.argv[1:] or RUNS)
