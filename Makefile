@@ -6,7 +6,7 @@ HAS_XDIST = $(shell $(INSTALLED) -c "import xdist; print(1)" 2>/dev/null)
 # The oldest torch that pyproject.toml accepts, and the pinned one.
 TORCHES := 2.11.0 $(shell sed -n 's/^torch==//p' requirements.txt)
 
-.PHONY: train test test-all test-slow test-emulated test-gpu compile-gpu lint
+.PHONY: train test test-all test-slow test-emulated test-gpu compile-gpu baselines lint
 
 train: .venv/requirements.installed
 	$(BIN)/python train.py agent=sac buffer=per
@@ -35,6 +35,9 @@ compile-gpu: $(TORCHES:%=.venv/cuda-%/installed)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install torch===$* $$(grep -v -e '^#' -e '^torch' requirements.txt)
 	@touch $@
+
+baselines: .venv/requirements.installed
+	$(BIN)/python -m scripts.reproduce._docs
 
 lint: .venv/requirements-dev.installed
 	$(BIN)/ruff check .

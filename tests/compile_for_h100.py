@@ -7,7 +7,6 @@ It needs torch's CUDA build. A process on the emulated GPU traces each run's met
 the traces through refrl's own options, Inductor and Triton to sm_90 machine code. It runs nothing.
 """
 
-import math
 import os
 import pickle
 import re
@@ -17,6 +16,7 @@ import tempfile
 import time
 import traceback
 from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,6 +25,8 @@ sys.path[:0] = [str(TESTS / "support"), str(TESTS.parent)]
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its workers would look for the GPU.
 
 import torch  # noqa: E402
+from torch._ops import OpOverload  # noqa: E402
+from torch.fx.node import map_aggregate, map_arg  # noqa: E402
 
 RUNS = [
     "agent=sac buffer=per",
@@ -41,6 +43,28 @@ RUNS = [
 LEAST_RING_ROWS = 1_000_000
 
 
+class Named:
+    """Stands for a node of a graph, or for one of torch's operators."""
+
+    def __init__(self, name):
+        self.name = name
+
+
+def described(node):
+    """In a form that can be pickled. A graph's own pickle runs its operations when it is loaded."""
+    target = Named(str(node.target)) if isinstance(node.target, OpOverload) else node.target
+    return node.op, target, node.name, map_arg((node.args, node.kwargs), lambda x: Named(x.name))
+
+
+def rebuilt(descriptions):
+    graph, nodes = torch.fx.Graph(), {}
+    for op, target, name, given in descriptions:
+        target = attrgetter(target.name)(torch.ops) if isinstance(target, Named) else target
+        args, kwargs = map_aggregate(given, lambda x: nodes[x.name] if isinstance(x, Named) else x)
+        nodes[name] = graph.create_node(op, target, args, kwargs, name)
+    return torch.fx.GraphModule({}, graph)
+
+
 def trace(overrides, file):
     """In a process of its own, since the emulation cannot be undone."""
     import emulated_gpu
@@ -52,7 +76,7 @@ def trace(overrides, file):
     def keep(graph, inputs):
         if any(x.is_cuda for x in inputs):
             forms = [(tuple(x.shape), x.stride(), x.dtype) for x in inputs]
-            traces.append((graph.code, forms))
+            traces.append((list(map(described, graph.graph.nodes)), forms))
         return lambda tensors: graph(*tensors)
 
     traces, codegen.generate = [], keep
@@ -121,23 +145,18 @@ def pretend_there_is_an_h100():
     return built
 
 
-def compile_trace(code, forms, ring_rows):
+def compile_trace(nodes, forms, ring_rows):
     """What is wrong with the code that comes of it, if anything is."""
     from torch._inductor.graph import GraphLowering
     from torch._subclasses import FakeTensorMode
 
     from refrl.runner.speed import codegen
 
-    scope = {"torch": torch, "device": torch.device, "inf": math.inf, "nan": math.nan}
-    exec(code, scope)
-    graph = torch.fx.symbolic_trace(
-        type("Trace", (torch.nn.Module,), {"forward": scope["forward"]})()
-    )
     outputs = []
     GraphLowering.save_output_code = outputs.append
     with FakeTensorMode():
         inputs = [torch.empty_strided(a, b, dtype=dtype, device="cuda:0") for a, b, dtype in forms]
-    codegen.generate(graph, inputs)
+    codegen.generate(rebuilt(nodes), inputs)
     call = outputs[-1].partition("def call(")[2]
     if "cpp_fused" in call or "_cpu(" in call:
         return "it computes on the host"
@@ -158,9 +177,9 @@ def main(runs):
             subprocess.run([sys.executable, __file__, "--trace", overrides, file.name], check=True)
             traces, ring_rows = pickle.load(file)
         faults += not traces
-        for code, forms in traces:
+        for nodes, forms in traces:
             try:
-                fault = compile_trace(code, forms, ring_rows)
+                fault = compile_trace(nodes, forms, ring_rows)
             except Exception:
                 fault = traceback.format_exc()
             if fault:

@@ -50,7 +50,7 @@ class Lines:
         return _tracing(None)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
-        if is_trusted(str(frame.f_globals.get("__name__"))) or _in_signal_handler(frame):
+        if is_trusted(str(frame.f_globals.get("__name__"))) or _is_aside(frame):
             return None
         for function in self._functions.pop(frame.f_code, ()):
             self.reading.note_function(function)
@@ -98,7 +98,10 @@ def _tracing(function: Any) -> Iterator[None]:
         sys.settrace(before)
 
 
-def _in_signal_handler(frame: FrameType | None) -> bool:
-    while frame and frame.f_code.co_qualname != "Interrupts._receive":
+def _is_aside(frame: FrameType | None) -> bool:
+    """Whether it runs for a signal or an import, and not for the method."""
+    while frame and frame.f_code.co_qualname != "Audit.run":
+        if frame.f_code.co_qualname in ("Interrupts._receive", "_find_and_load"):
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False

@@ -18,6 +18,9 @@ from refrl._attributes import HEAP_TYPE, is_plain_object
 
 PURE = {"torch", "builtins", "math", "operator", "_operator", "functools", "_functools"}
 PURE |= {"itertools", "collections", "contextlib", "copy", "dataclasses", "typing", "abc", "enum"}
+PURE |= {"typing_extensions"}
+# What torch itself calls while it traces.
+TORCHS_HELPERS = {"sympy", "mpmath", "networkx", "optree", "triton"}
 IMPURE_BUILTINS = {"print", "open", "input", "breakpoint", "exec", "eval", "globals", "vars"}
 IMPURE_BUILTINS |= {"__import__"}
 # What carries out a hot method, and is no part of it.
@@ -44,7 +47,8 @@ def home(value: Any) -> str:
 def is_trusted(module: str) -> bool:
     """Whether its lines go unread. `objection` decides what of these a method may use."""
     root = module.partition(".")[0]
-    return root in PURE or root in sys.stdlib_module_names or module.startswith(MACHINERY)
+    known = root in PURE or root in TORCHS_HELPERS or root in sys.stdlib_module_names
+    return known or module.startswith(MACHINERY)
 
 
 def own_classes(kind: type) -> list[type]:

@@ -52,9 +52,7 @@ def _print_tables(work: list[str], options: Options) -> None:
     from refrl.runner.speed.device import configure_torch
 
     machine = hardware(configure_torch(options.device, "auto"))
-    print(
-        f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32 unless a preset says otherwise"
-    )
+    print(f"{machine['gpu'] or machine['cpu']}, {machine['cores']} cores, fp32 but in presets")
     if (missing := [name for name in PEERS if name not in options.peers]) and work != ["gpu"]:
         print(f"Left out: {', '.join(missing)}. The extra `benchmark` installs every peer.")
     # Training goes first: a child's peak memory counts from what this process has ever held.

@@ -1,21 +1,16 @@
 """Sets our returns beside the published ones at the same step, as Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from refrl.scripts.intervals import t_interval
-from refrl.scripts.reproduce.papers import DEVIATIONS, SOURCES, Figure, Paper
+from refrl.scripts.reproduce._verdict import METHOD, Sample, sample_of
+from refrl.scripts.reproduce.papers import SOURCES, Figure, Paper
 from refrl.scripts.reproduce.results import SB3, Result, fingerprint
-from refrl.scripts.tables import estimate_cells, markdown_table
+from refrl.scripts.tables import markdown_table
 
-HEADER = ["settings", "task", "step", "seeds", "return", "95% interval"]
-HEADER += ["published", "source", "verdict"]
-METHOD = (
-    "The return is the mean over seeds of the evaluation at that step, with Student's interval. "
-    "Published is a mean ± the standard deviation over seeds. The verdict is `within` if the two "
-    f"means are at most {DEVIATIONS} of those deviations apart."
-)
+HEADER = ["settings", "task", "step", "seeds", "return", "published", "source", "verdict"]
+HEADER += ["other sources"]
 # Many envs step past a round number. An evaluation this little later still counts as at that step.
 SLACK = 1.01
 
@@ -25,6 +20,7 @@ class Series(NamedTuple):
 
     results: list[Result]
     figures: dict[int, Figure]
+    others: Sequence[tuple[int, Figure]] = ()
 
     @property
     def label(self) -> str:
@@ -50,7 +46,8 @@ def arrange(papers: list[Paper], results: list[Result]) -> list[Series]:
     for paper in papers:
         own = sorted((r for r in results if r.paper == paper.name), key=lambda r: r.key)
         for (_, task), seeds in groupby(own, lambda result: (result.changes, result.task)):
-            found.append(Series(list(seeds), paper.figures.get(task, {})))
+            others = [(step, figure) for name, step, figure in paper.others if name == task]
+            found.append(Series(list(seeds), paper.figures.get(task, {}), others))
     return found
 
 
@@ -60,7 +57,7 @@ def markdown(papers: list[Paper], all_series: list[Series]) -> str:
     stopped = [r for series in all_series for r in series.results if r.status != "finished"]
     notes = [f"{r.label}, {r.task}, seed {r.seed}: {r.status}." for r in stopped]
     notes += [f"{p.name} {text}" for p in papers for text in _not_run(p, all_series)]
-    used = {row[7] for row in rows}
+    used = " ".join(f"{row[6]} {row[8]}" for row in rows)
     departures = [f"{paper.name}: {text}" for paper in papers for text in paper.departures]
     checked = {series.label for series in all_series}
     departures += [f"{p.name} {SB3}: {p.sb3}" for p in papers if f"{p.name} {SB3}" in checked]
@@ -81,16 +78,28 @@ def _rows(series: Series) -> Iterator[list[str]]:
     published = [step for step in series.figures if series.at(step)]
     beyond = series.reached > SLACK * max(published, default=0)
     for step in [*sorted(published), *[series.reached] * beyond]:
-        returns = series.at(step)
-        estimate, total = t_interval(returns), len(series.results)
+        returns, total = series.at(step), len(series.results)
         seeds = str(total) if len(returns) == total else f"{len(returns)} of {total}"
-        row = [series.label, series.task, f"{step:,}", seeds, *estimate_cells(estimate)]
+        row = [series.label, series.task, f"{step:,}", seeds, _cell(sample_of(returns))]
         if figure := series.figures.get(step):
-            quoted = f"{figure.mean:g} ± {figure.std:g}"
-            yield [*row, quoted, figure.source, figure.verdict(estimate.value)]
+            # The seeds that are left would flatter the settings.
+            failed = any(x.status == "failed" and x.reached < step for x in series.results)
+            verdict = "a run failed" if failed else figure.verdict(returns)
+            row += [_cell(figure._sample), f"{figure.source}, {figure.seeds} seeds", verdict]
         else:
             later = [s for s in series.figures if s > step]
-            yield [*row, f"next at {min(later):,}" if later else "none", "-", "-"]
+            row += [f"next at {min(later):,}" if later else "none", "-", "-"]
+        near = [x for at, x in series.others if at <= step <= SLACK * at]
+        yield [*row, "; ".join(f"{x.source} {_number(x.mean, x.mean)}" for x in near) or "-"]
+
+
+def _cell(sample: Sample) -> str:
+    size = max(abs(sample.mean), sample.std)
+    return _number(sample.mean, size) + f" ± {_number(sample.std, size)}" * (sample.seeds > 1)
+
+
+def _number(value: float, size: float) -> str:
+    return f"{value:z,.{(abs(size) < 100) + (abs(size) < 10)}f}"
 
 
 def _caveats(series: Series) -> Iterator[str]:

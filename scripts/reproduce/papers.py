@@ -1,6 +1,8 @@
 """What is known of each paper: its runs, its published figures, and how our preset departs."""
 
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,23 +10,32 @@ import yaml
 
 from refrl.errors import InputError, did_you_mean
 from refrl.runner.settings.launch import CONFIG_FOLDER
+from refrl.scripts.reproduce._verdict import Sample, sample_of, verdict
 
 _PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yaml").read_text(encoding="utf-8"))
 SOURCES: dict[str, str] = _PUBLISHED.pop("sources")
+_SEEDS_OF: dict[str, int] = _PUBLISHED.pop("seeds_of")
+_RANDOM_RETURNS: dict[str, float] = _PUBLISHED.pop("random_returns")
 NAMES = tuple(_PUBLISHED)
-# Ours is "within" if its mean is at most so many of the published standard deviations away.
-DEVIATIONS = 2
+DEVIATIONS = 2  # A plot's bars span so many published standard deviations on each side.
 
 
 class Figure(NamedTuple):
     mean: float
-    std: float
+    std: float  # As published, with the divisor n.
     source: str
+    seeds: int = 1
+    random_return: float = 0
 
-    def verdict(self, ours: float) -> str:
-        if abs(ours - self.mean) <= DEVIATIONS * self.std:
-            return "within"
-        return "above" if ours > self.mean else "below"
+    @property
+    def _sample(self) -> Sample:
+        scale = math.sqrt(self.seeds / max(1, self.seeds - 1))
+        return Sample(self.mean, self.std * scale, self.seeds)
+
+    def verdict(self, ours: float | Sequence[float]) -> str:
+        """`ours` is the return of each seed."""
+        returns = ours if isinstance(ours, Sequence) else [ours]
+        return verdict(sample_of(returns), self._sample, self.random_return)
 
 
 class Paper(NamedTuple):
@@ -35,6 +46,7 @@ class Paper(NamedTuple):
     core_rate: float
     figures: dict[str, dict[int, Figure]]  # By task and step.
     sb3: str | None = None  # How Stable-Baselines3 departs from the preset, if it can run it.
+    others: Sequence[tuple[str, int, Figure]] = ()  # With its task and step. They decide nothing.
 
     @property
     def departures(self) -> list[str]:
@@ -60,12 +72,18 @@ def load_paper(name: str) -> Paper:
             f"There is no paper {name}.{did_you_mean(name, NAMES)} The choices are "
             f"{', '.join(NAMES)}."
         )
+    entry, others = dict(_PUBLISHED[name]), []
+    chosen = entry.pop("source")
     figures: dict[str, dict[int, Figure]] = {}
-    for source, tasks in _PUBLISHED[name]["figures"].items():
+    for source, tasks in entry["figures"].items():
         for task, points in tasks.items():
             for step, (mean, std) in points.items():
-                figures.setdefault(task, {})[step] = Figure(mean, std, source)
-    return Paper(name, **_PUBLISHED[name] | {"figures": figures})
+                figure = Figure(mean, std, source, _SEEDS_OF.get(source, 1), _RANDOM_RETURNS[task])
+                if source == chosen:
+                    figures.setdefault(task, {})[step] = figure
+                else:
+                    others.append((task, step, figure))
+    return Paper(name, **entry | {"figures": figures, "others": others})
 
 
 def find_task(typed: str, papers: list[Paper]) -> str:

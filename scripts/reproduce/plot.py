@@ -49,7 +49,7 @@ def _draw_series(axes: Axes, series: Series, colour: Any) -> None:
 
 
 def _draw_published(axes: Axes, own: list[Series], colour: Any, shift: float) -> None:
-    for step, (centre, std, _) in own[0].figures.items():
+    for step, (centre, std, *_) in own[0].figures.items():
         if step <= SLACK * max(series.reached for series in own):
             bar: dict[str, Any] = {"fmt": "D", "markerfacecolor": "white", "capsize": 3}
             axes.errorbar(step + shift, centre, DEVIATIONS * std, color=colour, zorder=3, **bar)

@@ -1,8 +1,19 @@
-# Each paper's tasks, seeds and steps, and the published figures that we compare with:
-# for each source and task, {step: [mean return, standard deviation over seeds]}.
+# Each paper's tasks, seeds and steps, and the published figures that we compare with, by task:
+# {step: [mean return, population standard deviation over seeds]}.
+# A paper has one `source`, whatever our score: its own runs if they are published as numbers, and
+# otherwise the nearest reproduction with its settings and its kind of return. The figures of any
+# other source are only shown beside it.
 # The runs end where those figures do, and TD-MPC2 has only the tasks that we quote figures for.
 # `core_rate` is roughly the steps that one CPU core takes in a second, for a first estimate.
 # `sb3` tells how Stable-Baselines3 departs from the preset. Without it, --sb3 is refused.
+seeds_of: {TD3 paper: 10, nnabla-rl: 3, LA3P: 10, TD-MPC2 paper: 3}
+# The mean return of uniformly random actions, from which a verdict's margin is measured. Each is
+# from 10 episodes, or 100 where they are short, and 3 on dog-run.
+random_returns: {HalfCheetah-v5: -234, Hopper-v5: 17, Walker2d-v5: 2, Ant-v5: -15, Humanoid-v5: 113,
+  Reacher-v5: -43, InvertedPendulum-v5: 5, InvertedDoublePendulum-v5: 49, Swimmer-v5: -2,
+  cartpole-swingup: 24, cartpole-balance: 362, cup-catch: 89, finger-spin: 1, reacher-easy: 65,
+  pendulum-swingup: 0, acrobot-swingup: 2, cheetah-run: 4, walker-walk: 34, walker-run: 23,
+  humanoid-walk: 1, dog-run: 5}
 sources:
   TD3 paper: >-
     The authors' 10 runs on v1 tasks, from github.com/sfujim/TD3 at 34770cc (MIT).
@@ -12,6 +23,12 @@ sources:
   CleanRL: >-
     Training returns of 3 runs on v4 tasks, with CleanRL's own settings, from
     github.com/vwxyzjn/cleanrl at fe8d8a0 (MIT).
+  PPO paper: >-
+    Training returns of 3 runs on v1 tasks, as Tianshou's authors read them off the paper's plots.
+    No spread is known.
+  Tianshou: >-
+    The best point of the mean curve of 10 runs on v3 tasks, with Tianshou's own settings, from
+    github.com/thu-ml/tianshou at f240205 (MIT).
   LA3P: >-
     10 runs on v2 tasks, from github.com/baturaysaglam/LA3P at 15bf010 (MIT). Its uniform baseline
     is weak, so it ranks the buffers better than it sets a level.
@@ -19,6 +36,7 @@ sources:
     The authors' 3 runs, from github.com/nicklashansen/tdmpc2 at e9f5932 (MIT).
 
 sac_2018:
+  source: nnabla-rl
   tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
   seeds: 5
   steps: 1000000
@@ -31,9 +49,21 @@ sac_2018:
       Walker2d-v5: {20000: [190, 123], 50000: [342, 62], 100000: [685, 283], 1000000: [3380, 1248]}
       Ant-v5: {20000: [47, 257], 50000: [714, 107], 100000: [587, 201], 1000000: [4682, 859]}
     CleanRL:
+      HalfCheetah-v5: {1000000: [9635, 1424]}
+      Hopper-v5: {1000000: [2310, 343]}
+      Walker2d-v5: {1000000: [3591, 911]}
       Humanoid-v5: {1000000: [4996, 686]}
+    Tianshou:
+      HalfCheetah-v5: {1000000: [12139, 1049]}
+      Hopper-v5: {1000000: [3542, 52]}
+      Walker2d-v5: {1000000: [5007, 252]}
+      Ant-v5: {1000000: [5850, 476]}
+      Humanoid-v5: {1000000: [5489, 81]}
+    LA3P:
+      Hopper-v5: {100000: [714, 286]}
 
 td3_2018:
+  source: TD3 paper
   tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Reacher-v5, InvertedPendulum-v5,
     InvertedDoublePendulum-v5]
   seeds: 10
@@ -51,8 +81,20 @@ td3_2018:
       Reacher-v5: {20000: [-4.79, 0.21], 50000: [-4.67, 0.54], 100000: [-4.63, 0.40], 1000000: [-4.22, 0.63]}
       InvertedPendulum-v5: {20000: [666, 409], 50000: [1000, 0], 100000: [1000, 0], 1000000: [1000, 0]}
       InvertedDoublePendulum-v5: {20000: [9314, 2], 50000: [8171, 2667], 100000: [7180, 3384], 1000000: [8483, 2578]}
+    nnabla-rl:
+      Hopper-v5: {100000: [427, 119]}
+    CleanRL:
+      HalfCheetah-v5: {1000000: [9583, 126]}
+      Hopper-v5: {1000000: [3135, 360]}
+      Walker2d-v5: {1000000: [4058, 659]}
+    Tianshou:
+      HalfCheetah-v5: {1000000: [10201, 773]}
+      Hopper-v5: {1000000: [3472, 117]}
+      Walker2d-v5: {1000000: [3982, 275]}
+      Ant-v5: {1000000: [5116, 800]}
 
 ppo_2017:
+  source: nnabla-rl
   tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Reacher-v5, InvertedPendulum-v5,
     InvertedDoublePendulum-v5, Swimmer-v5]
   seeds: 3
@@ -64,18 +106,27 @@ ppo_2017:
     learning rate is one rollout further along.
   figures:
     nnabla-rl:
-      HalfCheetah-v5: {50000: [-178, 20], 100000: [480, 65]}
-      Hopper-v5: {50000: [390, 63], 100000: [718, 49]}
-      Walker2d-v5: {50000: [321, 26], 100000: [428, 54]}
+      HalfCheetah-v5: {50000: [-178, 20], 100000: [480, 65], 1000000: [349, 982]}
+      Hopper-v5: {50000: [390, 63], 100000: [718, 49], 1000000: [2067, 178]}
+      Walker2d-v5: {50000: [321, 26], 100000: [428, 54], 1000000: [3470, 851]}
       Reacher-v5: {50000: [-14.86, 1.67], 100000: [-8.22, 1.01], 1000000: [-5.56, 0.05]}
       InvertedPendulum-v5: {50000: [1000, 0], 100000: [1000, 0], 1000000: [1000, 0]}
       InvertedDoublePendulum-v5: {50000: [375, 53], 100000: [1276, 441], 1000000: [6915, 3438]}
+    PPO paper:
+      HalfCheetah-v5: {1000000: [1800, 0]}
+      Hopper-v5: {1000000: [2330, 0]}
+      Walker2d-v5: {1000000: [3460, 0]}
     CleanRL:
       HalfCheetah-v5: {1000000: [1443, 46]}
       Hopper-v5: {1000000: [2383, 272]}
       Walker2d-v5: {1000000: [2288, 572]}
+    Tianshou:
+      HalfCheetah-v5: {1000000: [5784, 1244]}
+      Hopper-v5: {1000000: [2609, 701]}
+      Walker2d-v5: {1000000: [3589, 757]}
 
 td3_2020:
+  source: LA3P
   tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
   seeds: 10
   steps: 1000000
@@ -90,6 +141,7 @@ td3_2020:
       Humanoid-v5: {100000: [359, 88], 1000000: [4846, 277]}
 
 per_2016:
+  source: LA3P
   tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
   seeds: 10
   steps: 1000000
@@ -103,6 +155,7 @@ per_2016:
       Humanoid-v5: {100000: [352, 73], 1000000: [4952, 170]}
 
 lap_2020:
+  source: LA3P
   tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
   seeds: 10
   steps: 1000000
@@ -116,6 +169,7 @@ lap_2020:
       Humanoid-v5: {100000: [399, 65], 1000000: [4934, 159]}
 
 tdmpc2_2024:
+  source: TD-MPC2 paper
   tasks: [cartpole-swingup, cartpole-balance, cup-catch, finger-spin, reacher-easy,
     pendulum-swingup, acrobot-swingup, cheetah-run, walker-walk, walker-run,
     humanoid-walk, dog-run]

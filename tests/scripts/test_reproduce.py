@@ -6,14 +6,16 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from runs import ROOT, assert_same_run, summary
+from scipy import stats
 
 from refrl.errors import InputError
 from refrl.runner.cli import compose
 from refrl.runner.settings.config import checked, flatten, plain
 from refrl.runner.settings.launch import CONFIG_FOLDER
-from refrl.scripts.reproduce import cli, comparison, results, sb3
+from refrl.scripts.reproduce import _docs, _verdict, cli, comparison, results, sb3
 from refrl.scripts.reproduce.forecast import Forecast, duration
 from refrl.scripts.reproduce.papers import NAMES, Figure, load_paper
 from refrl.scripts.reproduce.results import Result
@@ -46,10 +48,55 @@ def test_every_preset_is_a_paper_with_departures_and_figures_of_its_own_tasks():
 
 
 @pytest.mark.parametrize(
-    ("ours", "verdict"), [(79.9, "below"), (80, "within"), (120, "within"), (120.1, "above")]
+    ("ours", "std", "verdict"),
+    [
+        # With no published spread the margin is 18, and the half-width 2.92 × 10 / √3 = 16.86.
+        ([89, 99, 109], 0, "reached"),
+        ([88, 98, 108], 0, "too few seeds"),
+        ([72.5, 82.5, 92.5], 0, "too few seeds"),  # Surely worse, but by less than the margin.
+        ([71, 81, 91], 0, "below"),
+        ([0, 81, 162], 0, "too few seeds"),
+        ([200, 200], 0, "too few seeds"),
+        (200, 0, "too few seeds"),
+        # Its own half-width is 2.92 × 9 / √2 = 18.6.
+        ([100, 100, 100], 9, "reference too noisy"),
+        ([100, 100, 100], 8.5, "reached"),
+    ],
 )
-def test_the_verdict_allows_two_published_deviations(ours, verdict):
-    assert Figure(100, 10, "").verdict(ours) == verdict
+def test_the_verdict_weighs_both_sides_seeds_and_spread(ours, std, verdict):
+    assert Figure(100, std, "", seeds=3, random_return=10).verdict(ours) == verdict
+
+
+def test_the_verdicts_interval_is_scipys():
+    ours, theirs = [1, 5, 6, 9], [3, 4, 4.5]
+    interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval(0.9)
+    half = _verdict._half_width(*map(_verdict.sample_of, (ours, theirs)))
+    assert 2 * half == pytest.approx(interval.high - interval.low)
+
+
+@pytest.mark.parametrize("seeds", [(3, 3), (5, 3), (3, 10), (10, 10)])
+@pytest.mark.parametrize("spread", [5, 15, 40])
+def test_the_verdict_is_seldom_wrong_and_can_tell(seeds, spread):
+    """Each wrong finding needs a one-sided 95% bound to fail. 0.06 allows for the simulation."""
+    random = np.random.default_rng(0)
+
+    def share(true_return, verdict):
+        ours = random.normal(true_return, spread, (2000, seeds[0])).tolist()
+        theirs = random.normal(100, spread, (2000, seeds[1]))
+        figures = (Figure(x.mean(), x.std(), "", len(x)) for x in theirs)
+        return np.mean([f.verdict(x) == verdict for f, x in zip(figures, ours, strict=True)])
+
+    assert share(80, "reached") < 0.06
+    assert share(100, "below") < 0.06
+    if spread == 5:
+        assert min(share(100, "reached"), share(60, "below")) > 0.95
+
+
+def test_each_paper_is_judged_by_one_source():
+    for paper in map(load_paper, NAMES):
+        judged = [x for steps in paper.figures.values() for x in steps.values()]
+        assert len({x.source for x in judged}) == 1
+        assert min(x.seeds for x in judged) >= 3
 
 
 def test_ours_stands_beside_the_published_figure_of_the_same_step():
@@ -59,13 +106,15 @@ def test_ours_stands_beside_the_published_figure_of_the_same_step():
         result(3, {20_016: 600}, "unfinished"),  # Many envs step past the round number.
     ]
     rows, text = table_of(found)
-    # The standard error is √(70,000 / 3) = 152.75, and Student's factor 4.303.
+    # Our deviation is √70,000, and the published one 597 √(10 / 9).
+    paper = "TD3 paper, 10 seeds"
     assert rows == [
-        ["20,000", "3", "300.0", "-357.2 to 957.2", "476 ± 597", "TD3 paper", "within"],
-        ["50,000", "2 of 3", "9000", "9000 to 9000", "3352 ± 851", "TD3 paper", "above"],
-        ["100,000", "1 of 3", "1000", "-", "5514 ± 554", "TD3 paper", "below"],
-        ["120,000", "1 of 3", "7.000", "-", "next at 1,000,000", "-", "-"],
+        ["20,000", "3", "300 ± 265", "476 ± 629", paper, "reference too noisy", "-"],
+        ["50,000", "2 of 3", "9,000 ± 0", "3,352 ± 897", paper, "too few seeds", "-"],
+        ["100,000", "1 of 3", "1,000", "5,514 ± 584", paper, "a run failed", "-"],
+        ["120,000", "1 of 3", "7.00", "next at 1,000,000", "-", "-", "-"],
     ]
+    assert table_of([result(1, {10**6: 1})])[0][0][-1] == "CleanRL 9,583; Tianshou 10,201"
     assert "seed 2: failed" in text
     assert "has not been run on Hopper-v5, Walker2d-v5" in text
     assert "on HalfCheetah-v5 has 0 of its 10 seeds at 1,000,000 steps" in text
@@ -73,7 +122,7 @@ def test_ours_stands_beside_the_published_figure_of_the_same_step():
 
 def test_changed_settings_are_never_averaged_with_the_papers():
     found = [result(1, {20_000: 1}), result(1, {20_000: 3}, changes="agent.lr=1")]
-    assert [row[2] for row in table_of(found)[0]] == ["1.000", "3.000"]
+    assert [row[2] for row in table_of(found)[0]] == ["1.00", "3.00"]
     assert "has not been run on HalfCheetah-v5" in table_of(found[1:])[1]
 
 
@@ -258,3 +307,17 @@ def test_the_documented_tables_follow_from_the_kept_results(folder):
     papers = [load_paper(name) for name in page.splitlines()[0][2:].split(", ")]
     series = comparison.arrange(papers, results.gather(folder / "results.jsonl", []))
     assert page.endswith(f"{comparison.markdown(papers, series)}\n")
+
+
+def test_the_readmes_table_follows_from_the_kept_results_and_has_every_task():
+    (table,) = _docs.TABLE.findall((ROOT / "README.md").read_text())
+    assert table == _docs.readme_table()
+    rows = {tuple(cell.strip(" `") for cell in line.split("|")[1:3]) for line in table.splitlines()}
+    kept = [x for folder in _docs.folders() for x in results.gather(folder / "results.jsonl", [])]
+    assert {(x.label, x.task) for x in kept if x.changes != results.SB3} <= rows
+
+
+def test_results_of_version_1_are_labelled_with_the_settings_that_they_had():
+    labels = {x.label for x in results.gather(ROOT / "tests/scripts/results_v1.jsonl", [])}
+    assert "sac_2018 agent.glorot_init=false" in labels
+    assert any(x.endswith("agent.min_obs_std=0.0 env.clip_actions=true") for x in labels)

@@ -1,0 +1,39 @@
+"""Writes the reports in docs/baselines, and the README's table, from the results kept there."""
+
+import re
+from pathlib import Path
+
+from refrl.scripts.reproduce import cli, comparison, results
+from refrl.scripts.reproduce.papers import NAMES, load_paper
+from refrl.scripts.tables import markdown_table
+
+ROOT = Path(__file__).resolve().parents[2]
+TABLE = re.compile(r"(?<=<!-- make baselines -->\n\n)(?:\|.*\n)*")
+
+
+def folders() -> list[Path]:
+    return sorted((ROOT / "docs" / "baselines").glob("*/"))
+
+
+def readme_table() -> str:
+    """The last point of every series of ours, whatever its verdict."""
+    papers, rows = list(map(load_paper, NAMES)), []
+    for folder in folders():
+        for series in comparison.arrange(papers, results.gather(folder / cli.RESULTS, [])):
+            if series.results[0].changes != results.SB3:
+                *_, row = comparison._rows(series)
+                rows.append((NAMES.index(series.results[0].paper), *row[:2], series.reached, row))
+    cells = [[f"`{row[0]}`", *row[1:-1]] for *_, row in sorted(rows)]
+    return markdown_table(comparison.HEADER[:-1], cells) + "\n"
+
+
+def main() -> None:
+    for folder in folders():
+        names = (folder / cli.REPORT).read_text("utf-8").partition("\n")[0][2:].split(", ")
+        cli.main([*names, "--no-train", "--out", str(folder), "--report", str(folder)])
+    readme = ROOT / "README.md"
+    readme.write_text(TABLE.sub(lambda _: readme_table(), readme.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
