@@ -148,3 +148,9 @@ def test_glorots_weights_have_his_variance_and_no_bias():
         glorot_weights(layer)
         assert layer.weight.var().item() == pytest.approx(2 / 400, rel=0.03)
         assert not layer.bias.any()
+
+
+def test_an_observation_is_divided_by_no_less_than_the_least_deviation():
+    moments = RunningMoments(2, min_std=0.1)
+    moments.update(torch.tensor([[-0.01, -2.0], [0.01, 2.0]]))
+    assert moments.standardize(torch.ones(2)).tolist() == pytest.approx([10, 0.5])

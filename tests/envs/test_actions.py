@@ -2,12 +2,15 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from hypothesis import given, settings
 from raw_spaces import action_spaces
 
 from refrl.envs.actions import ActionCodec
+from refrl.envs.make import make_env
+from refrl.envs.task import Task
 from refrl.errors import InputError
 from refrl.nested import map_leaves
 
@@ -112,3 +115,14 @@ def test_an_agents_malformed_action_is_not_repaired(space, action):
 def test_one_of_is_no_action():
     with pytest.raises(InputError, match="action_space is a OneOf space"):
         ActionCodec(spaces.OneOf([Discrete(2)]))
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "mujoco"])
+def test_an_unclipped_action_is_charged_in_full_and_moves_the_robot_alike(backend):
+    steps = []
+    for clip in (True, False):
+        env = make_env(Task("HalfCheetah-v5", clip_actions=clip), backend=backend)
+        env.reset(0)
+        steps.append(env.step(torch.full((1, 6), 2.0)))
+    assert steps[0].obs.equal(steps[1].obs)
+    assert (steps[0].reward - steps[1].reward).item() == pytest.approx(0.1 * 6 * (4 - 1))

@@ -28,6 +28,7 @@ template: |
 
   A run writes to a new folder under outputs/, or to out=FOLDER.
   The same command with the same out continues it.
+  docs/extending.md shows how to add your own networks, optimizers and hooks.
 
   Set any key below as key=value, such as agent.lr=1e-3. To see another agent's keys,
   add it to this command: python train.py agent=ppo --help
