@@ -95,7 +95,7 @@ def test_the_memory_task_cannot_be_learned_without_a_history(tmp_path):
         ("discrete_sac", "rank", "memory", "discrete", []),
         ("td3", "lap", "nested", "dict_of_boxes", ["buffer.device=cpu"]),
         ("ppo", "rollout", "one_of", "mixed", []),
-        ("tdmpc2", "per", "image", "box", []),
+        pytest.param("tdmpc2", "per", "image", "box", [], marks=pytest.mark.real_gpu),
     ],
 )
 def test_it_learns_on_a_gpu(tmp_path, agent, buffer, kind, action, overrides):

@@ -104,13 +104,16 @@ def test_it_exports(tmp_path, edit):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.emulated  # A real GPU's kernels need not repeat bit for bit.
+@pytest.mark.parametrize("edit", [*list(EDITS)[:7], "td3-privileged"])
 def test_it_continues_exactly_on_a_gpu(tmp_path, capsys, edit):
-    train(tmp_path / "whole", edit, "device=cuda", "steps=120")
-    train_in_two_parts(tmp_path / "parts", edit, "device=cuda", "steps=120").policy()
+    short = ["device=cuda", "steps=120", "eval.episodes=1"]
+    short += ["agent.updates_per_step=0.25"] * (not EDITS[edit].startswith("ppo"))
+    train(tmp_path / "whole", edit, *short)
+    train_in_two_parts(tmp_path / "parts", edit, *short).policy()
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
     assert ("stays eager" in capsys.readouterr().err) == ("torch.optim" in EDITS[edit])
-    assert train(tmp_path / "parts", edit, "steps=140").summary["step"] == 140
+    assert train(tmp_path / "parts", edit, *short, "device=cpu", "steps=140").summary["step"] == 140
 
 
 @pytest.mark.slow

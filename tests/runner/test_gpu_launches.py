@@ -57,7 +57,6 @@ def test_sacs_step_and_its_four_updates(loop):
     updates = []
     counted(iteration, 7)
     launches, replays, waits = counted(iteration, 3)
-    print(launches, replays)
     assert updates[-3:] == [4, 4, 4]
     assert (launches <= 20, replays, waits) == (True, 5, 0), launches
 
@@ -68,7 +67,6 @@ def test_ppos_step_and_its_update(loop):
         before = loop.agent.updates
         launches, replays, waits = counted(lambda: step(loop), loop.buffer.rows)
         of_update = counted(lambda: learn(loop), 1)
-    print(launches, replays, of_update)
     assert loop.agent.updates - before == 32
     assert (launches <= 4, replays, waits) == (True, 1, 0), launches
     assert (of_update[0] <= 100, of_update[1] <= 32, of_update[2]) == (True, True, 0), of_update

@@ -53,6 +53,7 @@ def test_a_run_goes_from_the_cpu_to_the_gpu_and_back(tmp_path, overrides):
     assert_it_goes_on(tmp_path, ["cpu", "cuda", "cuda", "cpu"], *overrides.split())
 
 
+@pytest.mark.emulated  # A real GPU's kernels need not repeat bit for bit.
 @pytest.mark.parametrize("overrides", ["sac buffer=per compile=true", "td3", "ppo", "tdmpc2"])
 def test_a_run_on_the_gpu_continues_exactly(tmp_path, overrides):
     settings = [*overrides.split(), "schedule_steps=80"]

@@ -49,6 +49,7 @@ def check_compiled_equals_eager(port, random_action, backend):
         torch.testing.assert_close(*zip(*kept, strict=True), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.real_gpu  # `torch.compile` does not run under emulation.
 @only("torch", "warp InvertedDoublePendulum-v5", "warp Ant-v5")
 def test_a_step_is_one_graph_with_no_recompile(port, random_action):
     counter = CompileCounterWithBackend("aot_eager")
@@ -57,6 +58,7 @@ def test_a_step_is_one_graph_with_no_recompile(port, random_action):
 
 
 @pytest.mark.slow
+@pytest.mark.real_gpu
 @only("CartPole-v1")
 def test_generated_code_equals_eager_code(port, random_action):
     check_compiled_equals_eager(port, random_action, "inductor")
@@ -72,6 +74,7 @@ def test_torch_steps_with_no_data_and_on_its_own_device_only(id, random_action):
     assert watch.devices == {"meta"}
 
 
+@pytest.mark.real_gpu
 @only("warp")
 def test_warp_reads_no_value_and_has_fixed_shapes(port, random_action):
     env = port.make(2, action_repeat=2, max_episode_steps=1)

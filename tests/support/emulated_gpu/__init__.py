@@ -40,6 +40,10 @@ def pytest_collection(session):
     install()
 
 
+def pytest_runtest_setup(item):
+    gc.freeze()
+
+
 def _nothing(*args, **kwargs):
     pass
 

@@ -116,6 +116,8 @@ class Operations(TorchDispatchMode):
 
         named = dict(zip([x.name for x in schema], args, strict=False)) | kwargs
         written = tensors_in([named.get(x.name) for x in schema if x.is_write])
+        if name.startswith("native_batch_norm."):  # Its schema does not say so.
+            written += tensors_in([named["running_mean"], named["running_var"]])
         if name.startswith("copy_") and hosts and (hosts[0].ndim or hosts[0] is args[0]):
             transfer(named.get("non_blocking"))
             return operation(*args, **kwargs)
