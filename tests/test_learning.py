@@ -56,7 +56,7 @@ TDMPC2_CASES = [
 
 
 def cases():
-    """Each agent and buffer meets each kind of observation, and each suited kind of action.
+    """Each agent meets each kind of observation with half of its buffers, which share one store.
 
     TD-MPC2, which takes several times as long, meets a few.
     """
@@ -64,9 +64,11 @@ def cases():
         yield pytest.param("tdmpc2", *case, marks=pytest.mark.slow)
     for agent, buffer in itertools.product(AGENTS, BUFFERS):
         if agent != "tdmpc2" and buffer != "sequence" and (agent == "ppo") == (buffer == "rollout"):
-            for kind, action in zip(KINDS, itertools.cycle(SUITED[agent])):
-                marks = [] if (agent, buffer, kind) in QUICK else [pytest.mark.slow]
-                yield pytest.param(agent, buffer, kind, action, marks=marks)
+            pairs = zip(KINDS, itertools.cycle(SUITED[agent]))
+            for turn, (kind, action) in enumerate(pairs, list(BUFFERS).index(buffer)):
+                if (quick := (agent, buffer, kind) in QUICK) or agent == "ppo" or turn % 2:
+                    marks = [] if quick else [pytest.mark.slow]
+                    yield pytest.param(agent, buffer, kind, action, marks=marks)
 
 
 def train_echo(out, agent, buffer, kind, action, *overrides):

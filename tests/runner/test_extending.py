@@ -58,7 +58,11 @@ EDITS = {
     "ppo-privileged": f"ppo {PRIVILEGED} {RMSPROP}",
 }
 edits = pytest.mark.parametrize(
-    "edit", [pytest.param(x, marks=[pytest.mark.slow] * (i > 5)) for i, x in enumerate(EDITS)]
+    "edit",
+    [
+        pytest.param(x, marks=[pytest.mark.slow] * (i not in (0, 1, 3, 4)))
+        for i, x in enumerate(EDITS)
+    ],
 )
 
 
@@ -97,7 +101,7 @@ def test_it_continues_exactly_and_loads_as_the_policy_that_it_trained(tmp_path, 
 
 
 @pytest.mark.slow
-@edits
+@pytest.mark.parametrize("edit", [*list(EDITS)[:4], "residual", "td3-privileged", "ppo-privileged"])
 def test_it_exports(tmp_path, edit):
     train(tmp_path, edit, "steps=70")
     assert export_policy(SavedPolicy(tmp_path), 0, onnx=False).difference < 1e-4

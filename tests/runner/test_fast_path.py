@@ -36,7 +36,8 @@ def assert_compiled_equals_eager(kind, buffer, backend, **settings):
         torch.testing.assert_close(compiled.outcome(8), eager.outcome(8), rtol=2e-3, atol=2e-4)
         for part in compiled.parts:  # Loading is no reason to compile again.
             part.load_state_dict(part.state_dict())
-    assert compiled.causes() == {}
+    # On a CPU the planner goes through `torch.compile`, and so joins no step.
+    assert set(compiled.causes()) == ({"_step"} if kind.endswith("tdmpc2") else set())
     assert not any(method._retraces for method in compiled.hot_methods().values())
 
 

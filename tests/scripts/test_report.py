@@ -228,9 +228,11 @@ def test_each_env_has_a_panel_and_left_out_runs_are_dotted(tmp_path):
 def test_the_command_reads_real_runs_without_torch(tmp_path):
     script = "import runpy, sys; sys.modules['torch'] = None; "
     script += "runpy.run_module('scripts.report', run_name='__main__')"
-    subprocess.run([sys.executable, "-c", script, STORED, "--out", tmp_path], cwd=ROOT, check=True)
+    agents = ("ppo", "sac", "td3", "tdmpc2")
+    line = [sys.executable, "-c", script, *(STORED / x for x in agents), "--out", tmp_path]
+    subprocess.run(line, cwd=ROOT, check=True)
     rows = list(csv.DictReader((tmp_path / "scores.csv").read_text().splitlines()))
     assert {row["group"]: float(row["mean"]) for row in rows} == {
         agent: json.loads((STORED / agent / "summary.json").read_text())["eval_return"]
-        for agent in ("ppo", "sac", "td3", "tdmpc2")
+        for agent in agents
     }
