@@ -1,7 +1,7 @@
 """The plain attributes of a part, and which of them have changed since it was built."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -18,24 +18,27 @@ def is_plain_object(value: Any) -> bool:
     return in_python and hasattr(value, "__dict__")
 
 
+def is_helper(value: Any, packages: Container[str] = ()) -> bool:
+    """An object of the user's own, or of one of `packages`. A library's is left alone."""
+    kind = type(value)
+    if not is_plain_object(value) or _package(kind) in FOREIGN:
+        return False
+    file = str(getattr(sys.modules.get(kind.__module__), "__file__", ""))
+    ours = _package(kind) in packages or ("-packages" not in file and _package(kind) != "refrl")
+    return ours and not kind.__module__.startswith(("refrl.runner.", "refrl.randomness"))
+
+
 def holders(part: Any) -> Iterator[tuple[str, Any]]:
     """`part`, and the modules and helpers within it, each with a path that ends in a dot."""
     packages = {_package(base) for base in type(part).__mro__}
-
-    def is_helper(value: Any) -> bool:
-        """An object of the user's own, or of the part's package. A library's is left alone."""
-        kind = type(value)
-        if not is_plain_object(value) or _package(kind) in FOREIGN:
-            return False
-        file = str(getattr(sys.modules.get(kind.__module__), "__file__", ""))
-        ours = _package(kind) in packages or "-packages" not in file
-        return ours and not kind.__module__.startswith(("refrl.runner.", "refrl.randomness"))
-
     found, seen = [("", part)], {id(part)}
     for path, holder in found:
         yield path, holder
         own = vars(holder)
-        children = own.get("_modules", {}) | {k: v for k, v in own.items() if is_helper(v)}
+        children = own.get("_modules", {}) | {
+            k: v for k, v in own.items() if is_helper(v, packages)
+        }
+        children.pop("_memory_of_refrl", None)
         for name, child in children.items():
             if child is not None and id(child) not in seen:
                 seen.add(id(child))

@@ -2,16 +2,22 @@
 
 import random
 import zlib
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from refrl._attributes import is_helper
+
 CPU = torch.device("cpu")
-COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, deque, set)}
+MAPPINGS: dict[str, Any] = {x.__name__: x for x in (dict, OrderedDict, Counter, defaultdict)}
+COLLECTIONS: dict[str, Any] = {x.__name__: x for x in (list, tuple, deque, set, torch.Size)}
+FACTORIES = (int, float, list, set, dict)  # Those of a `defaultdict` that can be saved.
+SCALARS = (type(None), bool, int, float, str)
 
 
 class Unsaveable(TypeError):
@@ -19,72 +25,124 @@ class Unsaveable(TypeError):
 
 
 def has_state(value: Any) -> bool:
-    """Such as an optimizer, a scheduler or a generator. A module is saved by its owner."""
+    """Such as an optimizer, a scheduler or a generator, but not a module."""
     return _accessors(value) is not None and not isinstance(value, nn.Module)
 
 
-def pack(value: Any, device: torch.device = CPU, modules: bool = False) -> Any:
-    """A tensor on `device` returns to that of `unpack`. With `modules`, those are packed too."""
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        return {"array": torch.from_numpy(np.array(value)), "scalar": isinstance(value, np.generic)}
-    if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-        return {"tensor": value.detach(), "moves": value.device == device}
-    if (accessors := _accessors(value)) and (modules or has_state(value)):
-        return {"state": pack(accessors[0]())}
-    if isinstance(value, dict):
-        return {"pairs": [(pack(k), pack(x, device, modules)) for k, x in value.items()]}
-    for name, kind in COLLECTIONS.items():
-        if isinstance(value, kind):
-            items = [pack(item, device, modules) for item in value]
-            return {"items": items, "kind": name, "most": getattr(value, "maxlen", None)}
-    raise Unsaveable(type(value).__name__)
+def pack(value: Any) -> Any:
+    """Of plain values, arrays and tensors, and of containers of them."""
+    packed = (packer := Packer()).pack(value)
+    for lost in packer.lost:
+        raise Unsaveable(type(lost).__name__)
+    return packed
+
+
+@dataclass
+class Packer:
+    """What a constructor made is there again when it is unpacked, and is filled in place."""
+
+    device: torch.device = CPU  # A tensor on it returns to the device that `unpack` is given.
+    is_original: Callable[[Any], bool] = lambda value: False
+    is_saved_elsewhere: Callable[[Any], bool] = lambda value: False
+    met: list[Any] = field(default_factory=list)
+    lost: list[Any] = field(default_factory=list)  # What cannot be made again.
+
+    def pack(self, value: Any) -> Any:
+        if type(value) in SCALARS:
+            return value
+        self.met.append(value)
+        original = self.is_original(value)
+        packed = None if self.is_saved_elsewhere(value) else self._data(value, original)
+        if packed is None and not original:
+            self.lost.append(value)
+        return (packed or {}) | {"in_place": original}
+
+    def _data(self, value: Any, original: bool) -> dict[str, Any] | None:
+        kind = type(value).__name__
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+            array = torch.from_numpy(np.array(value))
+            return {"array": array, "scalar": isinstance(value, np.generic)}
+        if isinstance(value, Tensor) and value.layout == torch.strided:
+            return {"tensor": value.detach(), "moves": value.device == self.device}
+        if isinstance(value, dict):
+            factory = getattr(value, "default_factory", None)
+            if not (
+                original or (MAPPINGS.get(kind) is type(value) and factory in (None, *FACTORIES))
+            ):
+                return None
+            pairs = [(self.pack(key), self.pack(item)) for key, item in value.items()]
+            return {"pairs": pairs, "kind": kind, "factory": getattr(factory, "__name__", None)}
+        names = getattr(value, "_fields", None) if isinstance(value, tuple) else None
+        if names or COLLECTIONS.get(kind) is type(value):
+            more = list(names) if names else getattr(value, "maxlen", None)
+            return {"items": list(map(self.pack, value)), "kind": kind, "more": more}
+        if original and (accessors := _accessors(value)):
+            inner = Packer()
+            state = inner.pack(accessors[0]())
+            self.lost += [value] * bool(inner.lost)
+            return {"state": state}
+        if original and is_helper(value):
+            return {"fields": {name: self.pack(item) for name, item in vars(value).items()}}
+        return None
 
 
 @torch.no_grad()
 def unpack(packed: Any, into: Any = None, device: torch.device = CPU) -> Any:
-    """The value. Where `into` can take it in place, that is what is returned."""
+    """The value. `into` is what stands in its place now."""
+    if not isinstance(packed, dict):
+        return packed
+    in_place = packed["in_place"]
     match packed:
         case {"array": array, "scalar": scalar}:
+            if in_place and isinstance(into, np.ndarray) and into.shape == array.shape:
+                into[...] = array.numpy()
+                return into
             return array.numpy()[()] if scalar else array.numpy().copy()
         case {"tensor": tensor, "moves": moves}:
-            if not isinstance(into, Tensor):
-                return tensor.to(device if moves else CPU, copy=True)
-            fits = (into.shape, into.dtype) == (tensor.shape, tensor.dtype)
-            return into.copy_(tensor) if fits else tensor.to(into.device, copy=True)
-        case {"state": state}:
-            if (accessors := _accessors(into)) is None:
-                raise Unsaveable("object that did not exist at the start")
-            accessors[1](unpack(state, accessors[0]()))
-            return into
-        case {"pairs": pairs}:
-            into = into if isinstance(into, dict) else {}
-            new = {(key := unpack(k)): unpack(x, into.get(key), device) for k, x in pairs}
+            if in_place and isinstance(into, Tensor) and into.shape == tensor.shape:
+                return into.copy_(tensor)
+            return tensor.to(device if moves else CPU, copy=True)
+        case {"pairs": pairs, "kind": kind, "factory": factory}:
+            held = into if isinstance(into, dict) else {}
+            new = {(key := unpack(k)): unpack(x, held.get(key), device) for k, x in pairs}
+            if not (in_place and held is into):
+                into = MAPPINGS.get(kind, dict)(*[x for x in FACTORIES if x.__name__ == factory])
             into.clear()
-            into.update(new)
+            dict.update(into, new) if isinstance(into, Counter) else into.update(new)
             return into
-        case {"items": items, "kind": kind, "most": most}:
-            held = dict(enumerate(into)) if isinstance(into, list | tuple) else {}
+        case {"items": items, "kind": kind, "more": more}:
+            held = dict(enumerate(into)) if isinstance(into, list | tuple | deque) else {}
             values = [unpack(item, held.get(i), device) for i, item in enumerate(items)]
-            if kind == "list" and isinstance(into, list):
-                into[:] = values
-                return into
-            make = getattr(into, "_make", COLLECTIONS[kind])
-            return deque(values, most) if kind == "deque" else make(values)
-    return packed
+            return _collection(kind, more, values, into, in_place)
+        case {"state": state} if accessors := _accessors(into):
+            accessors[1](unpack(state))
+        case {"fields": fields} if is_helper(into):
+            own = vars(into)
+            own |= {name: unpack(item, own.get(name), device) for name, item in fields.items()}
+        case _ if into is None:
+            raise Unsaveable("object that its constructor no longer puts there")
+    return into
 
 
 def digest(packed: Any) -> Any:
     """Equal for equal values, on any device, and small however large their tensors are."""
     if isinstance(packed, Tensor):
-        data = (
-            b"" if packed.is_meta else packed.cpu().flatten().contiguous().view(torch.uint8).numpy()
-        )
-        return packed.dtype, packed.shape, zlib.crc32(data)  # type: ignore[arg-type]
+        flat = torch.zeros(0) if packed.is_meta else packed.cpu().flatten().contiguous()
+        return packed.dtype, packed.shape, zlib.crc32(flat.view(torch.uint8).numpy().data)
     if isinstance(packed, dict):
-        return [digest(item) for key, item in packed.items() if key != "moves"]
+        return [(key, digest(item)) for key, item in packed.items() if key != "moves"]
     return list(map(digest, packed)) if isinstance(packed, list | tuple) else repr(packed)
+
+
+def _collection(kind: str, more: Any, values: list[Any], into: Any, in_place: bool) -> Any:
+    if isinstance(more, list):  # A named tuple. A file never chooses a class to import.
+        is_alike = list(getattr(into, "_fields", ())) == more
+        return (into if is_alike else namedtuple(kind, more))._make(values)  # type: ignore[misc]
+    if in_place and isinstance(into, list | deque | set):
+        into.clear()
+        into.update(values) if isinstance(into, set) else into.extend(values)
+        return into
+    return deque(values, more) if kind == "deque" else COLLECTIONS[kind](values)
 
 
 def _accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
@@ -94,7 +152,8 @@ def _accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | N
         return lambda: bits.state, lambda state: setattr(bits, "state", state)
     if isinstance(value, random.Random):
         return value.getstate, value.setstate
-    for get, put in ("state_dict", "load_state_dict"), ("get_state", "set_state"):
-        if hasattr(type(value), get) and hasattr(type(value), put):
-            return getattr(value, get), getattr(value, put)
+    if isinstance(value, torch.Generator | np.random.RandomState):
+        return value.get_state, value.set_state
+    if hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict"):
+        return value.state_dict, value.load_state_dict
     return None

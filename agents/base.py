@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -10,8 +11,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from refrl._joining import beforehand
-from refrl._packing import has_state
-from refrl._remembering import Remembering, attributes, changed, restore
+from refrl._packing import Unsaveable, has_state, pack
+from refrl._remembering import EXTRA_STATE, Remembering, attributes, changed, restore
 from refrl.agents.optimizer import Optimizer
 from refrl.errors import InputError
 from refrl.hot import _HotLists
@@ -50,10 +51,17 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
     # inherits the list adds its own submodules, but for optimizers and those in `_learning_parts`.
     policy_parts: ClassVar[tuple[str, ...] | None] = None
     _learning_parts: ClassVar[tuple[str, ...]] = ()
-    _saved_elsewhere = ("random", "progress", "updates", "_device", "_frozen", "_target")
+    _saved_elsewhere = (
+        "random",
+        "progress",
+        "updates",
+        "_device",
+        "_frozen_as_built",
+        "_config_target",
+    )
     _device: torch.device | None = None
-    _lr_schedule: str | None = None
-    _target: str | None = None  # The name by which the runner found its class.
+    _key_lr_schedule: str | None = None
+    _config_target: str | None = None  # The name by which the runner found its class.
 
     def __init__(self) -> None:
         super().__init__()
@@ -107,7 +115,7 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
     def cautions(self, steps: int, longest_episode: float) -> list[str]:
         """Warnings for a run of `steps`, in which an episode lasts `longest_episode` at most."""
         found, ended = [], self.progress.schedule_steps
-        if steps > ended and self._lr_schedule not in (None, "constant"):
+        if steps > ended and self._rate_falls():
             found.append(
                 f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after "
                 "that."
@@ -147,17 +155,24 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
             if isinstance(module, Optimizer):
                 module.lr.fill_(module._full_lr * share)
 
+    def _rate_falls(self) -> bool:
+        return self._key_lr_schedule not in (None, "constant")
+
+    def _scheduled_rates(self) -> list[float]:
+        modules = self.modules() if self._rate_falls() else ()
+        return [float(x.lr) for x in modules if isinstance(x, Optimizer)]
+
     def _share_of_lr(self, step: int) -> float:
         done = min(1, step / self.progress.schedule_steps)
         shares = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-        return shares.get(str(self._lr_schedule), 1)
+        return shares.get(str(self._key_lr_schedule), 1)
 
-    def _listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
+    def _experience_listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
         """What must be told of new experience. With none, a step spends nothing on it."""
         listens = getattr(self.on_experience, "__func__", None) is not Agent.on_experience
         return [self.on_experience] if listens else []
 
-    def _reset_targets(self) -> None:
+    def _copy_into_targets(self) -> None:
         """Make the target networks equal theirs, which were loaded without them."""
 
     def _torch_optimizers(self) -> list[torch.optim.Optimizer]:
@@ -182,7 +197,20 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
             is_module = path.partition(".")[0] in self._modules
             return not is_module or self._is_for_acting(path, optimizers)
 
-        return changed(self, wanted) | {"updates": self.updates}
+        return changed(self, wanted) | self._extra_states(optimizers) | {"updates": self.updates}
+
+    def _extra_states(self, optimizers: tuple[str, ...]) -> dict[str, Any]:
+        """What `get_extra_state` gives in the user's modules that act."""
+        states = {}
+        for path, module in self.named_modules():
+            is_users = not type(module).get_extra_state.__module__.startswith(("refrl.", "torch."))
+            if is_users and (module is self or self._is_for_acting(f"{path}.", optimizers)):
+                state = module.get_extra_state()
+                if module is self and isinstance(state, dict):
+                    state = {k: x for k, x in state.items() if k not in Agent.get_extra_state(self)}
+                with suppress(Unsaveable):  # The checkpoint cannot hold that either.
+                    states[f"{path}.{EXTRA_STATE}".lstrip(".")] = pack(state)
+        return states
 
     def _is_for_acting(self, path: str, optimizers: tuple[str, ...]) -> bool:
         if self.policy_parts is None or (part := path.partition(".")[0]) in self.policy_parts:
@@ -191,14 +219,14 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
         return inherited and part not in self._learning_parts and not path.startswith(optimizers)
 
     def _when_built(self) -> None:
-        self._frozen = self._frozen_names()
+        self._frozen_as_built = self._frozen_names()
 
     def get_extra_state(self) -> dict[str, Any]:
         state = {"updates": self.updates, "random": self.random.state_dict()}
         # After `eval()`, the modules' modes say nothing of how it trains.
         if own := changed(self, lambda path, _: self.training or not _is_mode(path)):
             state["attributes"] = own
-        if (frozen := self._frozen_names()) != vars(self).get("_frozen", frozen):
+        if (frozen := self._frozen_names()) != vars(self).get("_frozen_as_built", frozen):
             state["frozen"] = frozen
         return state
 

@@ -62,19 +62,17 @@ class DiscreteSAC(OffPolicyAgent):
 
         # Critics:  Q(s, a) → r + γ Σ π(a′ | s′) (min Q′(s′, a′) − α log π(a′ | s′))
         with torch.no_grad():
-            next_seen, next_features = self._features(batch.next_obs)
+            next_seen, next_features = self._actor_and_critic_features(batch.next_obs)
             next_log_probs = self.actor(next_seen).log_softmax(1)
-            next_q = self._by_action(self.target_critics(next_features))
+            next_q = self.target_critics(next_features)
             target = self._expected_target(batch, next_q, next_log_probs, alpha)
-        seen, features = self._features(batch.obs)
-        q = self._by_action(self.critics(features))
-        q = q.gather(2, batch.action[None, :, None, None].expand_as(q[:, :, :1])).squeeze(2)
+        seen, features = self._actor_and_critic_features(batch.obs)
+        q = self._of_actions(self.critics(features), batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
 
         # Actor:  minimise Σ π(a | s) (α log π(a | s) − min Q(s, a))
         with torch.no_grad():
-            q = self._by_action(self.critics(features.detach()))
-            min_q = self.critic_head.value(q.flatten(1, 2)).view(q.shape[:3]).amin(0)
+            min_q = self._values(self.critics(features.detach())).amin(0)
         log_probs = self.actor(seen).log_softmax(1)
         actor_loss = (log_probs.exp() * (alpha * log_probs - min_q)).sum(1).mean()
         self.actor_optimizer.minimize(actor_loss)
@@ -84,17 +82,30 @@ class DiscreteSAC(OffPolicyAgent):
         soft_update(self.target_critics, self.critics, self.tau)
         return td_error, {**metrics, "loss/actor": actor_loss.detach()}
 
-    def _by_action(self, outputs: Tensor) -> Tensor:
-        """As [critic, batch, action, size]."""
-        return outputs.unflatten(2, (self.num_actions, -1))
+    def _of_actions(self, outputs: Tensor, action: Tensor) -> Tensor:
+        """From [critic, batch, action × size] outputs, those of each sample's action."""
+        size, taken = self.critic_head.size, action[None, :, None]
+        if size > 1:
+            taken = size * taken + torch.arange(size, device=action.device)
+        return outputs.gather(2, taken.expand(self.num_critics, -1, -1))
+
+    def _values(self, outputs: Tensor) -> Tensor:
+        """As [critic, batch, action]."""
+        if type(self.critic_head) is ScalarHead:
+            return outputs
+        values = self.critic_head.value(
+            outputs.reshape(self.num_critics, -1, self.critic_head.size)
+        )
+        return values.unflatten(1, (-1, self.num_actions))
 
     def _expected_target(self, batch: Batch, q: Tensor, log_probs: Tensor, alpha: Tensor) -> Tensor:
         """The mean of each next action's target. For one value, the sum can move inside."""
         if type(self.critic_head) is ScalarHead:
-            soft_q = q.squeeze(3).amin(0) - alpha * log_probs
+            soft_q = q.amin(0) - alpha * log_probs
             return batch.reward + batch.discount * (log_probs.exp() * soft_q).sum(1)
+        q = q.reshape(self.num_critics, -1, self.critic_head.size)
         each = (x.repeat_interleave(self.num_actions) for x in (batch.reward, batch.discount))
-        targets = self.critic_head.target(q.flatten(1, 2), *each, -alpha * log_probs.flatten())
+        targets = self.critic_head.target(q, *each, -alpha * log_probs.flatten())
         return torch.einsum(
             "ba,ba...->b...", log_probs.exp(), targets.unflatten(0, log_probs.shape)
         )

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from gymnasium import spaces
@@ -88,47 +88,59 @@ class OffPolicyAgent(Agent):
         self.architecture = Architecture(hidden, activation, layer_norm)
         self.num_critics = num_critics
         self.image_shift = image_shift if _parts.has_images(observation_space) else 0
-        self._glorot_init = glorot_init
-        self._own_actor, self._actor_hidden = actor_network, actor_hidden
-        self._own_critic, self._critic_hidden = critic_network, critic_hidden
-        self._actor_lr, self._critic_lr = actor_lr, critic_lr
-        self._lr_schedule, self._max_grad_norm = lr_schedule, max_grad_norm
-        self._optimizers = _parts.Optimizers(optimizer, betas, weight_decay)
-        self._privileged = tuple(privileged_keys)
+        self._key_glorot_init = glorot_init
+        self._own_actor, self._key_actor_hidden = actor_network, actor_hidden
+        self._own_critic, self._key_critic_hidden = critic_network, critic_hidden
+        self._key_actor_lr, self._key_critic_lr = actor_lr, critic_lr
+        self._key_lr_schedule, self._key_max_grad_norm = lr_schedule, max_grad_norm
+        self._optimizer_maker = _parts.Optimizers(optimizer, betas, weight_decay)
+        self._target_layers: list[nn.Module] = []
+        self._privileged_keys = tuple(privileged_keys)
 
         seen = policy_space(observation_space, privileged_critic, privileged_keys)
         images = image_channels, image_features
         self.encoder = _parts.build_encoder(encoder, seen, *images)
-        if self._privileged:
+        if self._privileged_keys:
             self.critic_encoder = _parts.build_encoder(encoder, observation_space, *images)
         head = critic_head() if critic_head else ScalarHead()
         self.critic_head = _parts.offering("critic_head", head, "size", "value", "target", "loss")
 
     def _build(self, actor_outputs: int, action_inputs: int, critic_outputs: int) -> None:
-        encoder = self.critic_encoder if self._privileged else self.encoder
+        encoder = self.critic_encoder if self._privileged_keys else self.encoder
         self.actor = _parts.build_network(
-            *("actor", self._own_actor, self._actor_hidden, self.architecture),
+            *("actor", self._own_actor, self._key_actor_hidden, self.architecture),
             *(self.encoder.size, actor_outputs),
         )
         self.critics = _parts.build_network(
-            *("critic", self._own_critic, self._critic_hidden, self.architecture),
+            *("critic", self._own_critic, self._key_critic_hidden, self.architecture),
             *(encoder.size + action_inputs, critic_outputs * self.critic_head.size),
             members=self.num_critics,
         )
         for network, own in (self.actor, self._own_actor), (self.critics, self._own_critic):
-            if self._glorot_init and own is None:
+            if self._key_glorot_init and own is None:
                 glorot_weights(network)
-        self.target_critics = frozen_copy(self.critics).eval()
-        self.actor_optimizer = self._optimizers(
-            [self.actor, self.encoder] if self._privileged else [self.actor],
-            self._actor_lr or self.lr,
-            self._max_grad_norm,
+        self.target_critics = self._target_of(self.critics)
+        self.actor_optimizer = self._optimizer_maker(
+            [self.actor, self.encoder] if self._privileged_keys else [self.actor],
+            self._key_actor_lr or self.lr,
+            self._key_max_grad_norm,
         )
-        self.critic_optimizer = self._optimizers(
+        self.critic_optimizer = self._optimizer_maker(
             [self.critics, encoder, self.critic_head],
-            self._critic_lr or self.lr,
-            self._max_grad_norm,
+            self._key_critic_lr or self.lr,
+            self._key_max_grad_norm,
         )
+
+    def _target_of(self, network: nn.Module) -> Any:
+        """A frozen copy that stays in evaluation mode."""
+        self._target_layers += (target := frozen_copy(network).eval()).modules()
+        return target
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._target_layers:
+            layer.training = False
+        return self
 
     @torch.no_grad()
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
@@ -137,7 +149,7 @@ class OffPolicyAgent(Agent):
             return Decision(self._random_action(envs, device, random), state, {})
         noise = self._action_noise(envs, device, random)
         with evaluating(self.encoder, self.actor):
-            obs = for_policy(obs, self._privileged)
+            obs = for_policy(obs, self._privileged_keys)
             action = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
         return Decision(action, state, {})
 
@@ -179,11 +191,11 @@ class OffPolicyAgent(Agent):
                 next_obs=random_shift(batch.next_obs, shifts[1] - self.image_shift),
             )
         self._count_updates()
-        if self._lr_schedule:
+        if self._rate_falls():
             self._follow_schedule()
         td_error, metrics = self._update_on(batch, buffer.huber_threshold)
         buffer.update_priorities(index, td_error)
-        if self._lr_schedule:
+        if self._rate_falls():
             metrics["train/lr"] = self.actor_optimizer.lr.clone()
         return metrics
 
@@ -205,10 +217,10 @@ class OffPolicyAgent(Agent):
         """One gradient step, from a batch and its noise."""
         raise NotImplementedError
 
-    def _features(self, obs: Nest) -> tuple[Tensor, Tensor]:
+    def _actor_and_critic_features(self, obs: Nest) -> tuple[Tensor, Tensor]:
         """The actor's and the critics'. Each has a gradient only if its loss trains the encoder."""
-        if self._privileged:
-            return self.encoder(for_policy(obs, self._privileged)), self.critic_encoder(obs)
+        if self._privileged_keys:
+            return self.encoder(for_policy(obs, self._privileged_keys)), self.critic_encoder(obs)
         features = self.encoder(obs)
         return features.detach(), features
 
@@ -229,17 +241,17 @@ class OffPolicyAgent(Agent):
         value = self.critic_head.value(outputs.detach()).detach().mean()
         return td_error, {"loss/critic": loss.detach(), "train/value": value}
 
-    def _listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
+    def _experience_listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
         observes = hasattr(self.encoder, "observe") and type(self.encoder) is not Encoder
-        return [self._observe] * observes + super()._listeners()
+        return [self._show_the_encoders] * observes + super()._experience_listeners()
 
-    def _observe(self, transitions: dict[str, Nest]) -> None:
+    def _show_the_encoders(self, transitions: dict[str, Nest]) -> None:
         obs = map_leaves(lambda x: x.flatten(0, 1), transitions["obs"])
-        self.encoder.observe(for_policy(obs, self._privileged))
-        if self._privileged:
+        self.encoder.observe(for_policy(obs, self._privileged_keys))
+        if self._privileged_keys:
             self.critic_encoder.observe(obs)
 
-    def _reset_targets(self) -> None:
+    def _copy_into_targets(self) -> None:
         soft_update(self.target_critics, self.critics, 1.0)
 
     def _random_action(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:

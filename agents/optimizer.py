@@ -50,6 +50,15 @@ class Optimizer(nn.Module):
     def trained(self, parameters: Iterable[nn.Parameter]) -> None:
         self._held = list(parameters)
 
+    def add_state(self, name: str) -> None:
+        """Keep a tensor for each parameter, which starts as zeros."""
+        for i, parameter in enumerate(self._held):
+            self.register_buffer(f"{name}_{i}", torch.zeros_like(parameter))
+
+    def state_of(self, name: str) -> list[Tensor]:
+        """Those tensors, for each of `trained`."""
+        return self._state(name)
+
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`. No other parameters are affected."""
         _minimize(loss, [self], self.max_grad_norm)
@@ -57,6 +66,11 @@ class Optimizer(nn.Module):
     def step(self, grads: list[Tensor]) -> None:
         """Move each of `trained` in place, given its gradient. Autograd is off."""
         raise NotImplementedError(f"{type(self).__name__} needs a method step(grads).")
+
+    def _state(self, name: str, trained: bool = True) -> list[Tensor]:
+        buffers: Any = self._buffers
+        held = enumerate(self._held)
+        return [buffers[f"{name}_{i}"] for i, x in held if x.requires_grad == trained]
 
 
 class Adam(Optimizer):
@@ -75,9 +89,9 @@ class Adam(Optimizer):
         self.eps = eps
         self.betas = tuple(map(float, betas))
         self.weight_decay = weight_decay
-        for i, parameter in enumerate(self._held):
-            self.register_buffer(f"mean_{i}", torch.zeros_like(parameter))
-            self.register_buffer(f"square_{i}", torch.zeros_like(parameter))
+        self.add_state("mean")
+        self.add_state("square")
+        for i in range(len(self._held)):
             self.register_buffer(f"step_{i}", torch.zeros(()))
 
     @torch.no_grad()
@@ -121,10 +135,6 @@ class Adam(Optimizer):
             weight.sub_(rate * (mean / (square.sqrt() + eps)))
         for step in steps:
             step.copy_(count)
-
-    def _state(self, name: str, trained: bool = True) -> list[Tensor]:
-        buffers, held = self._buffers, enumerate(self._held)
-        return [buffers[f"{name}_{i}"] for i, x in held if x.requires_grad == trained]  # type: ignore[misc]
 
 
 def _minimize(loss: Tensor, optimizers: Sequence[Optimizer], max_norm: float | None) -> None:

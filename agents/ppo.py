@@ -105,14 +105,18 @@ class PPO(Agent):
         self.register_buffer("advantage_moments", torch.zeros(2), persistent=False)
         self.value_chunk_size = value_chunk_size
 
-        self._actor_lr, self._critic_lr, self._own_schedule = actor_lr, critic_lr, lr_schedule
-        self._privileged = tuple(privileged_keys)
+        self._key_actor_lr, self._key_critic_lr, self._own_schedule = (
+            actor_lr,
+            critic_lr,
+            lr_schedule,
+        )
+        self._privileged_keys = tuple(privileged_keys)
 
         seen = policy_space(observation_space, privileged_critic, privileged_keys)
         stock = image_channels, image_features, normalized_clip if normalize_obs else None
         encoders = [_parts.build_encoder(encoder, seen, *stock, min_obs_std)]
         self.encoder = encoders[0]
-        if self._privileged:
+        if self._privileged_keys:
             encoders.append(_parts.build_encoder(encoder, observation_space, *stock, min_obs_std))
             self.critic_encoder = encoders[1]
         self._standardizer = None
@@ -149,14 +153,14 @@ class PPO(Agent):
             self.optimizer = make(policy + value, lr, max_grad_norm, adam_eps)
 
     @property
-    def _lr_schedule(self) -> str | None:  # type: ignore[override]
+    def _key_lr_schedule(self) -> str | None:  # type: ignore[override]
         return self._own_schedule or ("linear" if self.anneal_lr else None)
 
     @torch.no_grad()
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
         noise = self.head.noise(batch_size_of(obs), self.device, random)
         with evaluating(self.encoder, self.actor):
-            obs = for_policy(obs, self._privileged)
+            obs = for_policy(obs, self._privileged_keys)
             action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
         return Decision(action, state, {"log_prob": log_prob})
 
@@ -170,12 +174,12 @@ class PPO(Agent):
 
     def update(self, buffer: RolloutBuffer) -> Metrics:
         """Learn from one rollout for several epochs, and clear it."""
-        if self._lr_schedule:
+        if self._rate_falls():
             started = self.progress.step - len(buffer) * self.progress.action_repeat
             share = self._share_of_lr(started)
-            self.optimizer.lr.fill_((self._actor_lr or self.lr) * share)
+            self.optimizer.lr.fill_((self._key_actor_lr or self.lr) * share)
             if self._two_rates:
-                self.critic_optimizer.lr.fill_((self._critic_lr or self.lr) * share)
+                self.critic_optimizer.lr.fill_((self._key_critic_lr or self.lr) * share)
         if self.reward_scaler is not None:
             self.reward_scaler._go_on(buffer.columns, buffer.restarted, self.device)
         explained_variance = self._estimate_advantages(buffer)
@@ -203,17 +207,17 @@ class PPO(Agent):
         return action, self.head.log_prob(outputs, action)
 
     def _value(self, obs: Nest) -> Tensor:
-        encoder = self.critic_encoder if self._privileged else self.encoder
+        encoder = self.critic_encoder if self._privileged_keys else self.encoder
         with evaluating(encoder, self.critic):
             return self.critic(encoder(obs)).squeeze(1)
 
-    def _observe(self, obs: Nest) -> None:
+    def _show_the_encoders(self, obs: Nest) -> None:
         if self._standardizer is not None:
             self._standardizer.observe(obs)
         if hasattr(self.encoder, "observe"):
             obs = obs if self._standardizer is None else self._standardizer(obs)
-            self.encoder.observe(for_policy(obs, self._privileged))
-            if self._privileged:
+            self.encoder.observe(for_policy(obs, self._privileged_keys))
+            if self._privileged_keys:
                 self.critic_encoder.observe(obs)
 
     @joined(cpu="eager", gpu="capture")
@@ -224,7 +228,7 @@ class PPO(Agent):
         if self.reward_scaler is not None:
             reward = self.reward_scaler(reward, terminated | truncated)
         for obs in buffer.chunks("obs", self.value_chunk_size):
-            self._observe(obs)
+            self._show_the_encoders(obs)
         size = self.value_chunk_size or (ROWS_IN_CACHE if reward.is_cpu else None)
         value, next_value = (
             torch.cat([self._value(x) for x in buffer.chunks(name, size)])
@@ -250,8 +254,8 @@ class PPO(Agent):
             """Over the rows that are not padding."""
             return (x * batch["weight"]).sum() / count
 
-        seen = self.encoder(for_policy(batch["obs"], self._privileged))
-        features = self.critic_encoder(batch["obs"]) if self._privileged else seen
+        seen = self.encoder(for_policy(batch["obs"], self._privileged_keys))
+        features = self.critic_encoder(batch["obs"]) if self._privileged_keys else seen
         outputs, value = self.actor(seen), self.critic(features).squeeze(1)
 
         # Policy, eq. 7:  maximise min(r A, clip(r, 1 − ε, 1 + ε) A),  r = π(a | s) / π_old(a | s)

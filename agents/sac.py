@@ -55,11 +55,11 @@ class SAC(OffPolicyAgent):
 
         # Critics, eq. 5:  Q(s, a) → r + γ (min Q′(s′, a′) − α log π(a′ | s′)),  a′ ~ π(s′)
         with torch.no_grad():
-            next_seen, next_features = self._features(batch.next_obs)
+            next_seen, next_features = self._actor_and_critic_features(batch.next_obs)
             next_action, next_log_prob = squashed_gaussian(self.actor(next_seen), noise[0])
             next_q = _outputs(self.target_critics, next_features, next_action)
             target = head.target(next_q, batch.reward, batch.discount, -alpha * next_log_prob)
-        seen, features = self._features(batch.obs)
+        seen, features = self._actor_and_critic_features(batch.obs)
         q = _outputs(self.critics, features, batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from refrl._joining import beforehand
 from refrl.agents.base import Metrics
 from refrl.agents.distributions import bounded_action_size
-from refrl.agents.networks import frozen_copy, soft_update
+from refrl.agents.networks import soft_update
 from refrl.agents.off_policy import OffPolicyAgent, _outputs
 from refrl.buffers import Batch
 from refrl.keys import Count, NonNegative
@@ -34,7 +34,7 @@ class TD3(OffPolicyAgent):
         super().__init__(observation_space, action_space, **shared)
         self.action_size = size = bounded_action_size(action_space, "td3")
         self._build(actor_outputs=size, action_inputs=size, critic_outputs=1)
-        self.target_actor = frozen_copy(self.actor).eval()
+        self.target_actor = self._target_of(self.actor)
         self.exploration_noise = exploration_noise
         self.target_noise = target_noise
         self.target_noise_clip = target_noise_clip
@@ -61,14 +61,14 @@ class TD3(OffPolicyAgent):
 
         # Critics:  Q(s, a) → r + γ min Q′(s′, π′(s′) + ε),  ε ~ clip(N(0, σ), −c, c)
         with torch.no_grad():
-            next_seen, next_features = self._features(batch.next_obs)
+            next_seen, next_features = self._actor_and_critic_features(batch.next_obs)
             clip = self.target_noise_clip
             smoothing = (self.target_noise * noise).clamp(-clip, clip)
             next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
             next_q = _outputs(self.target_critics, next_features, next_action)
             no_bonus = torch.zeros_like(batch.reward)
             target = head.target(next_q, batch.reward, batch.discount, no_bonus)
-        seen, features = self._features(batch.obs)
+        seen, features = self._actor_and_critic_features(batch.obs)
         q = _outputs(self.critics, features, batch.action)
         td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
         if not with_actor:
@@ -88,6 +88,6 @@ class TD3(OffPolicyAgent):
             return _outputs(self.critics, features, action)[:1]
         return _outputs(self.critics, features[None], action[None])  # The others then do not run.
 
-    def _reset_targets(self) -> None:
-        super()._reset_targets()
+    def _copy_into_targets(self) -> None:
+        super()._copy_into_targets()
         soft_update(self.target_actor, self.actor, 1.0)

@@ -212,12 +212,14 @@ class Buffer(_HotLists, Remembering, ABC):
     def _own_arguments(self) -> dict[str, Any]:
         """Those that only a subclass's constructor knows of."""
         known = {*self._arguments(), "device", "seed"}
-        return {k: v for k, v in vars(self).get("_given", {}).items() if k not in known}
+        return {
+            k: v for k, v in vars(self).get("_constructor_arguments", {}).items() if k not in known
+        }
 
     def _remembers(self, name: str) -> bool:
         """A subclass's attributes, and any number. `_tensors` has the rest."""
         own = vars(self)
-        return name not in own["_inherited"] or isinstance(own[name], int | float | None)
+        return name not in own["_set_by_refrl"] or isinstance(own[name], int | float | None)
 
     def _per_slot(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value.shape[:1] == (self.slots,)

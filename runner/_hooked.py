@@ -1,7 +1,7 @@
 """A run's hooks as a whole: builds them, calls them in turn, and saves what they have seen."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from refrl._packing import Unsaveable, pack, unpack
@@ -48,17 +48,17 @@ class Hooks:
 
     def on_start(self) -> None:
         for hook in self.by_name.values():
-            hook.on_start(self._run)
+            self._call(hook.on_start)
         self.state_dict()  # A state that cannot be saved should say so before training.
 
     def on_step(self, due: Iterable[str]) -> None:
         for name in (name for name in self._unseen if f"hooks.{name}" in due):
             episodes, self._unseen[name] = self._unseen[name], []
-            self.by_name[name].on_step(self._run, episodes)
+            self._call(self.by_name[name].on_step, episodes)
 
     def on_report(self, row: dict[str, float]) -> None:
         for name, hook in self.by_name.items():
-            hook.on_report(self._run, shown := dict(row))
+            self._call(hook.on_report, shown := dict(row))
             for key in (key for key in shown if shown[key] is not row.get(key)):
                 row |= _added(name, key, shown[key], row)
 
@@ -76,7 +76,7 @@ class Hooks:
         states, calls = {}, {}
         for name, hook in self.by_name.items():
             if type(hook).state_dict is Hook.state_dict:
-                warn_of_unsaved(hook)
+                warn_of_unsaved(hook, self._run.agent, self._run.buffer)
             try:
                 states[name] = pack(hook.state_dict())
             except Unsaveable as kind:
@@ -99,16 +99,25 @@ class Hooks:
         for name, arguments in state["calls"].items():
             self.call_envs(name, unpack(arguments))
 
+    def _call(self, method: Callable[..., None], *arguments: Any) -> None:
+        before = self._run.agent._scheduled_rates()
+        method(self._run, *arguments)
+        if self._run.agent._scheduled_rates() != before:
+            warn(
+                "A hook has set a learning rate, which the agent's schedule overwrites. Set "
+                "agent.lr_schedule=constant."
+            )
+
     def _add(self, episodes: list[Episode]) -> None:
         for unseen in self._unseen.values():
             unseen += map(dict, episodes)
 
 
-def warn_of_unsaved(part: Any) -> None:
-    for path in unsaved(part):
+def warn_of_unsaved(part: Any, agent: Any, buffer: Any) -> None:
+    for path in unsaved(part, [*agent.modules(), buffer]):
         warn(
             f"{type(part).__name__}.{path} cannot be saved, so a continued run starts it anew. "
-            "Keep it in a number, a tensor or a short list."
+            "Make it in the constructor, of numbers, tensors and short lists."
         )
 
 

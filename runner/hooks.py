@@ -61,6 +61,8 @@ class Hook(Remembering):
 class StopAtReturn(Hook):
     """Ends the run once an evaluation's return is at least `threshold`."""
 
+    _saved_elsewhere = ("reached",)  # A run that ended there anyway may be extended.
+
     def __init__(self, threshold: Real) -> None:
         self.threshold = threshold
         self.reached = False

@@ -160,6 +160,6 @@ class Loop:
         self._drain()
         check_weights(self.agent, self.step)
         for part in (self.agent, getattr(self.buffer, "buffer", self.buffer)):
-            warn_of_unsaved(part)
+            warn_of_unsaved(part, self.agent, self.buffer)
         self.record.advance(self.step, self.agent.updates)
         self.record.save(self.state_dict(), self.agent)

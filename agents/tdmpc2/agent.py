@@ -106,7 +106,7 @@ class TDMPC2(Agent):
         self.horizon = horizon
         self.buffer_arguments = {"horizon": horizon}
         self.plans = plan
-        self._lr_schedule = lr_schedule
+        self._key_lr_schedule = lr_schedule
         self._dropout_width = (critic_hidden or self.sizes.hidden)[0]
         if warmup_steps is None:
             warmup_steps = max(max(1000, 5 * _decisions(t)) * t["action_repeat"] for t in tasks)
@@ -211,25 +211,25 @@ class TDMPC2(Agent):
             shift = self.random.integers(2 * self.image_shift + 1, (len(task), 2), self.device)
             obs = random_shift(obs, shift - self.image_shift)
         batch = batch._replace(obs=map_leaves(lambda x: x.unflatten(0, steps), obs))
-        if self._lr_schedule:
+        if self._rate_falls():
             self._follow_schedule()
         td_error, metrics = self.learner.learn(self.model, batch, task[: steps[1]], self._noise())
         buffer.update_priorities(batch.index, td_error)
         self._count_updates()
-        if self._lr_schedule:
+        if self._rate_falls():
             metrics["train/lr"] = self.learner.prior_optimizer.lr.clone()
         return metrics
 
-    def _listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
+    def _experience_listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
         encoder = self.model.features
         observes = hasattr(encoder, "observe") and type(encoder) is not Encoder
-        return [self._observe] * observes + super()._listeners()
+        return [self._show_the_encoders] * observes + super()._experience_listeners()
 
-    def _observe(self, transitions: dict[str, Nest]) -> None:
+    def _show_the_encoders(self, transitions: dict[str, Nest]) -> None:
         obs = map_leaves(lambda x: x.flatten(0, 1), transitions["obs"])
         self.model.features.observe(self._split(obs)[0])
 
-    def _reset_targets(self) -> None:
+    def _copy_into_targets(self) -> None:
         soft_update(self.learner.target_critics, self.model.critics, 1.0)
 
     def _split(self, obs: Nest) -> tuple[Nest, Tensor]:

@@ -64,10 +64,9 @@ class Momentum(Optimizer):
     def __init__(self, parameters, lr, momentum: Fraction = 0.9):
         super().__init__(parameters, lr)
         self.momentum = momentum
-        for i, weight in enumerate(self.trained):
-            self.register_buffer(f"velocity_{i}", torch.zeros_like(weight))
+        self.add_state("velocity")
 
     def step(self, grads):
-        for i, (weight, grad) in enumerate(zip(self.trained, grads, strict=True)):
-            velocity = self.get_buffer(f"velocity_{i}").lerp_(grad, 1 - self.momentum)
-            weight.sub_(self.lr * velocity)
+        velocities = self.state_of("velocity")
+        for weight, grad, velocity in zip(self.trained, grads, velocities, strict=True):
+            weight.sub_(self.lr * velocity.lerp_(grad, 1 - self.momentum))

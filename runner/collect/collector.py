@@ -119,7 +119,7 @@ class LocalCollector(Collector):
         self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
         self.means = TrainingMeans()
         self.step = 0
-        self._listeners = agent._listeners()
+        self._listeners = agent._experience_listeners()
         self.stepper = Stepper(env, agent)
         self.stepper.restart(seed)
 

@@ -114,7 +114,7 @@ def build_agent(
         arguments["privileged_keys"] = privileged_keys
     torch.manual_seed(derive_seed(seed, "agent"))
     agent = agent_class(observation_space, action_space, **arguments)
-    agent._target = target
+    agent._config_target = target
     note_as_built(agent)
     return agent
 

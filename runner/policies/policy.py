@@ -50,7 +50,7 @@ def policy_contents(agent: Agent, env: TensorEnv, config: DictConfig, step: int)
         "spaces": raw_spaces,
         "weights": agent.policy_state_dict(),
         "attributes": agent._policy_attributes(),
-        "agent_class": agent._target,
+        "agent_class": agent._config_target,
         "privileged_keys": list(env.privileged_keys),
     }
 

@@ -43,7 +43,7 @@ class RemoteCollector(Collector):
         self.received = Received()
         self.step = 0
         self.show: Callable[[str], None] = lambda text: None
-        self._listeners = agent._listeners()
+        self._listeners = agent._experience_listeners()
         self._next_hook: Callable[[int], int] | None = None
         # Of each sampler's groups.
         self.snapshots = team.ask_all("restart", [(0, 0)] * len(team.workers))

@@ -169,7 +169,8 @@ def unknown_key(key: str) -> str:
             "line `# @package _global_`."
         )
     hint = did_you_mean(key, [*known, *SWEEP_RULES, *GROUPS, "preset", "launcher", "sweep"])
-    return f"{key} is not a config key.{hint} --help lists the keys."
+    plus = f" For a key of your own class, write +{key}=VALUE" * key.startswith(OPEN_SECTIONS)
+    return f"{key} is not a config key.{hint} --help lists the keys.{plus}"
 
 
 def _stock_keys() -> list[str]:

@@ -64,7 +64,10 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     if config.eval.video:
         eval_env.render()  # A renderer that cannot work should say so before training.
     record = RunRecord(config, folder, env)
-    record.choices |= {"agent_class": agent._target, "privileged_keys": list(env.privileged_keys)}
+    record.choices |= {
+        "agent_class": agent._config_target,
+        "privileged_keys": list(env.privileged_keys),
+    }
 
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
     stepped_on = "the samplers" if remote else f"the {env.backend} back end"
@@ -89,8 +92,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     buffer = build_buffer(config, agent, example, loaded, saved_capacity)
     if not stored and config.buffer.get("load"):
         load_files(config, buffer, env)
-        for block in _blocks(buffer) if agent._listeners() and not saved else ():
-            _tell(agent._listeners(), block, device)
+        for block in _blocks(buffer) if agent._experience_listeners() and not saved else ():
+            _tell(agent._experience_listeners(), block, device)
     hooks = build_hooks(plain(config.hooks) if config.get("hooks") else {})
 
     counting: dict[str, Any] = {

@@ -7,6 +7,7 @@ from typing import Any
 from omegaconf import DictConfig
 from torch import Tensor
 
+from refrl._remembering import EXTRA_STATE, restore
 from refrl.agents.base import Agent
 from refrl.agents.optimizer import Optimizer
 from refrl.errors import InputError
@@ -42,8 +43,15 @@ def start_from(config: DictConfig, agent: Agent) -> None:
             f"{fix}, and an env with the same spaces."
         )
     agent.load_state_dict({k: weights[k] for k in _learned(agent) if k in ours}, strict=False)
+    attributes = weights["_extra_state"].get("attributes") if whole else saved.get("attributes")
+    own_paths = tuple(_users_modules(agent))
+    restore(agent, {k: x for k, x in (attributes or {}).items() if k.startswith(own_paths)})
+    extras = {
+        k: x for k, x in weights.items() if k.startswith(own_paths) and k.endswith(EXTRA_STATE)
+    }
+    agent.load_state_dict(extras, strict=False)
     if not whole:
-        agent._reset_targets()
+        agent._copy_into_targets()
     say(f"{'Weights' if whole else 'Policy'}: from {path}, at its step {saved['step']:,}")
 
 
@@ -85,6 +93,14 @@ def _shapes(state: dict[str, Any], optimizers: list[str]) -> dict[str, tuple[int
         for name, value in state.items()
         if isinstance(value, Tensor) and not (name.startswith(left_out) or "optimizer." in name)
     }
+
+
+def _users_modules(agent: Agent) -> Iterator[str]:
+    """Their paths. What else they have changed, such as a running mean, was learned too."""
+    for path, module in agent.named_modules():
+        is_stock = type(module).__module__.startswith(("refrl.", "torch."))
+        if path and not (is_stock or isinstance(module, Optimizer)):
+            yield f"{path}."
 
 
 def _learned(agent: Agent) -> Iterator[str]:

@@ -52,7 +52,7 @@ EDITS = {
     "discrete-parts": f"sac env=CartPole-v1 {ENCODER} {HEAD} {KEYS} buffer=per",
     "tdmpc2-optimizer": f"{PLANNER} {MOMENTUM}",
     "residual": "ppo agent._target_=edited_agents.Residual",
-    "freeze": "td3 +hooks.freeze._target_=edited_agents.Freeze",
+    "freeze": f"td3 +hooks.freeze._target_=edited_agents.Freeze {MOMENTUM}",
     "buffer": "td3 buffer._target_=edited_agents.Visits +buffer.bonus=5",
     "td3-privileged": f"td3 {PRIVILEGED} env.history=2",
     "ppo-privileged": f"ppo {PRIVILEGED} {RMSPROP}",
@@ -167,6 +167,16 @@ def test_frozen_layers_stay_and_the_rest_learns(tmp_path, agent):
     if agent == "td3":
         assert "target_critics.1.1.running_mean" in moved
         assert last["target_critics.1.1.num_batches_tracked"] == 0
+
+
+@pytest.mark.parametrize("source", ["", "policy.pt"])
+def test_what_a_part_keeps_outside_its_weights_reaches_the_policy_and_init_from(tmp_path, source):
+    edit = "sac +agent.encoder._target_=edited_agents.Centred"
+    old = train(tmp_path / "old", edit, "steps=30").policy().agent.encoder
+    assert old.mean.tolist() == old.loaded != [0, 0, 0]
+    new = train(tmp_path / "new", edit, "steps=1", f"init_from={tmp_path / 'old' / source}")
+    first = checkpoint(tmp_path / "new")["buffer"]["tensors"]["storage"]["obs"][0]
+    torch.testing.assert_close(new.policy().agent.encoder.mean, old.mean.lerp(first, 0.1))
 
 
 def test_a_network_is_constrained_after_each_step(tmp_path):

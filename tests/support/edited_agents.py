@@ -112,6 +112,26 @@ class Pretrained(Tiny):
         self.observed += len(obs)
 
 
+class Centred(Tiny):
+    """Keeps what it learns outside its weights, in both ways."""
+
+    def __init__(self, space):
+        super().__init__(space)
+        self.mean = torch.zeros(3)
+
+    def forward(self, obs):
+        return super().forward(obs - self.mean)
+
+    def observe(self, obs):
+        self.mean = self.mean.lerp(obs.mean(0), 0.1)
+
+    def get_extra_state(self):
+        return self.mean.tolist()
+
+    def set_extra_state(self, state):
+        self.loaded = state
+
+
 class Visits(ReplayBuffer):
     def __init__(self, capacity, *, bonus=0.0, **replay):
         super().__init__(capacity, **replay)
@@ -154,5 +174,7 @@ class Freeze(refrl.Hook):
     every = 50
 
     def on_step(self, run, episodes):
-        run.agent.actor.requires_grad_(run.step != 100)
+        run.agent.actor[0].requires_grad_(run.step != 100)
+        run.agent.eval().train()
+        assert not run.agent.target_critics.training
         run.agent.tau *= 1.1
