@@ -137,7 +137,8 @@ def digest(packed: Any) -> Any:
 def _collection(kind: str, more: Any, values: list[Any], into: Any, in_place: bool) -> Any:
     if isinstance(more, list):  # A named tuple. A file never chooses a class to import.
         is_alike = list(getattr(into, "_fields", ())) == more
-        return (into if is_alike else namedtuple(kind, more))._make(values)  # type: ignore[misc]
+        named: Any = into if is_alike else namedtuple(kind, more)
+        return named._make(values)
     if in_place and isinstance(into, list | deque | set):
         into.clear()
         into.update(values) if isinstance(into, set) else into.extend(values)

@@ -91,7 +91,7 @@ class DiscreteSAC(OffPolicyAgent):
 
     def _values(self, outputs: Tensor) -> Tensor:
         """As [critic, batch, action]."""
-        if type(self.critic_head) is ScalarHead:
+        if type(self.critic_head).value is ScalarHead.value:
             return outputs
         values = self.critic_head.value(
             outputs.reshape(self.num_critics, -1, self.critic_head.size)
@@ -100,8 +100,8 @@ class DiscreteSAC(OffPolicyAgent):
 
     def _expected_target(self, batch: Batch, q: Tensor, log_probs: Tensor, alpha: Tensor) -> Tensor:
         """The mean of each next action's target. For one value, the sum can move inside."""
-        if type(self.critic_head) is ScalarHead:
-            soft_q = q.amin(0) - alpha * log_probs
+        if type(self.critic_head).target is ScalarHead.target:
+            soft_q = self._values(q).amin(0) - alpha * log_probs
             return batch.reward + batch.discount * (log_probs.exp() * soft_q).sum(1)
         q = q.reshape(self.num_critics, -1, self.critic_head.size)
         each = (x.repeat_interleave(self.num_actions) for x in (batch.reward, batch.discount))

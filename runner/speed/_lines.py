@@ -67,6 +67,13 @@ class Lines:
         self.attributes = read, written
         if "__dict__" in read:
             self.reading.refuse("uses __dict__, whose changes a graph cannot follow")
+        asks_class = "__class__" in read or any(
+            op.argval == "type" for op in line if "GLOBAL" in op.opname
+        )
+        compares = any(op.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP") for op in line)
+        if asks_class and compares and not str(scope.get("__name__")).startswith("refrl."):
+            # While it is watched, an object has a subclass of its own class.
+            self.reading.refuse("compares classes. Use isinstance")
         for op in line:
             name = op.argval
             if op.opname == "LOAD_GLOBAL" and name in scope:

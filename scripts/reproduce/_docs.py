@@ -17,13 +17,13 @@ def folders() -> list[Path]:
 
 def readme_table() -> str:
     """The last point of every series of ours, whatever its verdict."""
-    papers, rows = list(map(load_paper, NAMES)), []
+    papers, rows = list(map(load_paper, NAMES)), {}
     for folder in folders():
         for series in comparison.arrange(papers, results.gather(folder / cli.RESULTS, [])):
             if series.results[0].changes != results.SB3:
                 *_, row = comparison._rows(series)
-                rows.append((NAMES.index(series.results[0].paper), *row[:2], series.reached, row))
-    cells = [[f"`{row[0]}`", *row[1:-1]] for *_, row in sorted(rows)]
+                rows[NAMES.index(series.results[0].paper), *row[:2], series.reached, folder] = row
+    cells = [[f"`{row[0]}`", *row[1:-1]] for _, row in sorted(rows.items())]
     return markdown_table(comparison.HEADER[:-1], cells) + "\n"
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -72,7 +72,8 @@ def load_paper(name: str) -> Paper:
             f"There is no paper {name}.{did_you_mean(name, NAMES)} The choices are "
             f"{', '.join(NAMES)}."
         )
-    entry, others = dict(_PUBLISHED[name]), []
+    entry: dict[str, Any] = dict(_PUBLISHED[name])
+    others = []
     chosen = entry.pop("source")
     figures: dict[str, dict[int, Figure]] = {}
     for source, tasks in entry["figures"].items():
@@ -83,7 +84,8 @@ def load_paper(name: str) -> Paper:
                     figures.setdefault(task, {})[step] = figure
                 else:
                     others.append((task, step, figure))
-    return Paper(name, **entry | {"figures": figures, "others": others})
+    entry.update(figures=figures, others=others)
+    return Paper(name, **entry)
 
 
 def find_task(typed: str, papers: list[Paper]) -> str:

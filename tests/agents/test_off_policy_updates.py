@@ -213,7 +213,11 @@ def test_updates_equal_the_papers(kind, variant):
 @pytest.mark.parametrize("kind", ["sac", "discrete_sac", "td3"])
 def test_a_head_of_ones_own_that_is_scalar_gives_the_stock_update(kind):
     class Own(ScalarHead):
-        pass
+        def value(self, outputs):
+            return outputs[:, :, 0]
+
+        def target(self, *arguments):
+            return super().target(*arguments)
 
     stock, own = Cycle(kind, "per"), Cycle(kind, "per")
     own.agent.critic_head = Own()

@@ -101,6 +101,7 @@ def results(edit, device, fast):
         (lambda p, x: setattr(p, "number", p.number + 1) or p.number, "Part.number"),
         (lambda p, x: print(end="") or 0, "print"),
         (lambda p, x: 1 if x > 3 else 0, "branches on a tensor"),
+        (lambda p, x: float(type(p) is Part), "compares classes"),
         (with_the_clock, "time"),
         (with_an_import, "imports random"),
         (with_a_global, "CALLS"),
