@@ -165,13 +165,11 @@ def evaluating(*modules: nn.Module) -> Iterator[None]:
 
 def _within(roots: Iterable[nn.Module]) -> list[nn.Module]:
     """As `modules()`, at a fifth of the cost. A shared module comes more than once."""
-    found = []
-    for module in roots:
-        if module is not None:
-            found.append(module)
-            if children := module._modules:
-                found += _within(children.values())  # type: ignore[arg-type]
-    return found
+    found = list(roots)
+    for module in found:
+        if module is not None and module._modules:
+            found += module._modules.values()  # type: ignore[arg-type]
+    return [module for module in found if module is not None]
 
 
 def _buffers(network: nn.Module) -> list[Tensor]:

@@ -159,9 +159,8 @@ class PPO(Agent):
     @torch.no_grad()
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
         noise = self.head.noise(batch_size_of(obs), self.device, random)
-        with evaluating(self.encoder, self.actor):
-            obs = for_policy(obs, self._privileged_keys)
-            action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
+        obs = for_policy(obs, self._privileged_keys)
+        action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
         return Decision(action, state, {"log_prob": log_prob})
 
     def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
@@ -202,7 +201,8 @@ class PPO(Agent):
 
     @hot(gpu="capture")
     def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
-        outputs = self.actor(self.encoder(obs))
+        with evaluating(self.encoder, self.actor):
+            outputs = self.actor(self.encoder(obs))
         action = self.head.choose(outputs, noise)
         return action, self.head.log_prob(outputs, action)
 

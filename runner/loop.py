@@ -100,7 +100,7 @@ class Loop:
 
     def _move_to(self, step: int) -> None:
         self.step = step
-        self.agent.progress = progress = self.agent.progress._replace(step=step)
+        self.agent.progress = progress = Progress(step, *self.agent.progress[1:])
         self.buffer.set_progress(step / progress.schedule_steps)
 
     def _stop_at(self, step: int) -> None:

@@ -119,7 +119,7 @@ class Faster:
 
     def _lifted(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
         """With a tensor for each float, which might be annealed."""
-        if not any(isinstance(x, float) for x in (*args, *options.values())):
+        if not any(map(float.__instancecheck__, (*args, *options.values()))):
             return args, options
 
         def lifted(x: Any) -> Any:

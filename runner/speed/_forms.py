@@ -1,6 +1,6 @@
 """Splits nested values into their tensors and the rest, their form. torch's pytree is slower."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -30,16 +30,26 @@ class Same:
 
 def split(value: Any, tensors: list[Tensor]) -> Any:
     """Moves the tensors to `tensors`, and returns the form, which can be a dict's key."""
-    if isinstance(value, Tensor):
+    form: list[Any]
+    items: Iterable[Any]
+    if isinstance(value, dict):
+        form, items = [dict, tuple(value)], value.values()
+    elif isinstance(value, (tuple, list)):
+        form, items = [type(value), None], value
+    elif isinstance(value, Tensor):
         tensors.append(value.contiguous())
         return Tensor, value.shape, value.dtype
-    if isinstance(value, dict):
-        return dict, tuple(value), *[split(item, tensors) for item in value.values()]
-    if isinstance(value, tuple | list):
-        return type(value), None, *[split(item, tensors) for item in value]
-    if isinstance(value, PLAIN) and not isinstance(value, slice):
+    elif isinstance(value, PLAIN) and not isinstance(value, slice):
         return None, value, type(value)
-    return Same, Same(value)
+    else:
+        return Same, Same(value)
+    for item in items:
+        if type(item) is Tensor:  # The usual case, without the cost of a call.
+            tensors.append(item.contiguous())
+            form.append((Tensor, item.shape, item.dtype))
+        else:
+            form.append(split(item, tensors))
+    return tuple(form)
 
 
 def join(form: Any, tensors: Iterator[Any]) -> Any:

@@ -68,11 +68,15 @@ class _Attributes:
         self.holder = holder
 
     def __getitem__(self, name: str) -> Any:
+        return self.getter(name)()
+
+    def getter(self, name: str) -> Callable[[], Any]:
+        """It runs no Python, as it is called on every step."""
         if isinstance(self.holder, CellType):
-            return self.holder.cell_contents
+            return partial(getattr, self.holder, name)
         if isinstance(self.holder, set):
-            return frozenset(self.holder)
-        return vars(self.holder).get(name, MISSING)
+            return partial(frozenset, self.holder)
+        return partial(vars(self.holder).get, name, MISSING)
 
     def __setitem__(self, name: str, value: Any) -> None:
         if isinstance(self.holder, set):

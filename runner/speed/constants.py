@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import getitem, is_
+from operator import call, getitem, is_
 from typing import Any
 
 from refrl._attributes import HEAP_TYPE as HEAP_TYPE
-from refrl.runner.speed._reading import Read, Reading, numbers_in
+from refrl.runner.speed._reading import Read, Reading, _Attributes
 
 
 class Constants:
@@ -22,7 +22,8 @@ class Constants:
             if (
                 list(map(len, self._containers)) == self._lengths
                 and all(map(is_, map(getitem, self._stores, self._keys), self._values))
-                and all(numbers_in(x.store[x.key]) == numbers_in(x.value) for x in self._numbers)
+                and all(map(is_, map(call, self._getters), self._attributes))
+                and not (self._numbers and any(map(Read.is_stale, self._numbers)))
             ):
                 return None
         except LookupError:
@@ -42,9 +43,12 @@ class Constants:
 
     def _index(self, reads: list[Read]) -> None:
         """In columns, which `changed` can compare at the speed of C."""
-        values = [read for read in reads if read.kind == "value"]
+        values = [x for x in reads if x.kind == "value" and not isinstance(x.store, _Attributes)]
         self._stores, self._keys = [x.store for x in values], [x.key for x in values]
         self._values = [read.value for read in values]
+        attributes = [read for read in reads if isinstance(read.store, _Attributes)]
+        self._getters = [read.store.getter(read.key) for read in attributes]
+        self._attributes = [read.value for read in attributes]
         self._containers = [read.store for read in reads if read.kind == "size"]
         self._lengths = [len(read.value) for read in reads if read.kind == "size"]
         self._numbers = [read for read in reads if read.kind == "number"]
