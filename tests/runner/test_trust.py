@@ -64,7 +64,7 @@ def test_what_cannot_be_an_agent_or_its_part_is_never_called(tmp_path, section, 
 @pytest.mark.parametrize(
     ("overrides", "is_own"),
     [
-        (["env.wrappers=[gymnasium.wrappers:ClipAction]"], True),
+        (["env.wrappers=[gymnasium.wrappers:FlattenObservation]"], True),
         (["env=custom", "env.id=gymnasium.envs.classic_control:PendulumEnv"], True),
         (FACTORY, False),
         (["env=custom", "env.id=my_env:MyEnv"], False),
