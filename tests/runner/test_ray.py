@@ -165,6 +165,13 @@ def test_refrl_itself_asks_for_a_ray_with_no_outside_contact(tmp_path, monkeypat
     assert os.environ["HOME"] == home
 
 
+@pytest.mark.gpu
+def test_a_learner_on_the_gpu_is_fed_by_samplers_on_cpus(tmp_path):
+    train(tmp_path, *TINY["sac"], "collector=ray", "collector.workers=1", "device=cuda")
+    assert summary(tmp_path)["choices"]["device"].startswith("cuda")
+    assert summary(tmp_path)["updates"] > 0
+
+
 def test_an_address_where_no_cluster_listens_is_refused(tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

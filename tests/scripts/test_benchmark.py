@@ -5,12 +5,13 @@ import sys
 import pytest
 from runs import ROOT, compose
 
-from refrl.errors import InputError
+from refrl.errors import InputError, RefrlError
 from refrl.runner.settings.config import checked, plain
 from refrl.scripts import peers
 from refrl.scripts.benchmark import (
     buffer_contenders,
     envs,
+    gpu,
     measuring,
     training,
     updates,
@@ -143,6 +144,26 @@ def test_the_peers_sequences_are_as_long_as_ours():
     ours = buffer_contenders.refrl_call("sequence", data, compile=False)()
     theirs = buffer_contenders.torchrl_call("sequence", data)()
     assert ours.obs.numel() == theirs["obs"].numel() == 4 * 256 * 17
+
+
+def test_the_gpus_table_has_a_rate_and_a_target_for_each_run(monkeypatch):
+    def time_refrl(work, options):
+        config = checked(compose(*training._train_arguments(work, options)[2:]))
+        assert work.window % config.env.num_envs == 0
+        return training.Timing(1, [900, 1000, 1200], 3, 20, 0)
+
+    monkeypatch.setattr(training, "time_refrl", time_refrl)
+    monkeypatch.setattr(gpu, "_train_the_main_job", lambda _: "Solved.")
+    rows = [[x.strip() for x in line.split("|")] for line in gpu.table(Options()).splitlines()[4:]]
+    assert [row[2] for row in rows] == ["1,000"] * 4
+    assert [row[5] for row in rows] == ["1,088", "1,404", "10,000,000", "none"]
+
+
+@pytest.mark.slow
+def test_a_main_job_that_falls_short_fails_the_gpus_check(monkeypatch):
+    monkeypatch.setattr(gpu, "MAIN_JOB", "agent=sac buffer=per steps=200")
+    with pytest.raises(RefrlError, match=r"a return of -\d+ after .* should reach -200"):
+        gpu.table(Options())
 
 
 @pytest.mark.slow
