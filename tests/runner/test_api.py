@@ -91,9 +91,10 @@ def test_a_notebook_trains_its_own_env_is_interrupted_and_continues(tmp_path):
     client, printed = manager.client(), []
 
     def show(message):
-        printed.append(message["content"].get("text", ""))
-        if "interrupt me" in printed[-1]:
-            manager.interrupt_kernel()
+        if message["content"].get("name") == "stdout":  # The kernel sends stderr in its own time.
+            printed.append(message["content"]["text"])
+            if "interrupt me" in printed[-1]:
+                manager.interrupt_kernel()
 
     def cell(code):
         return client.execute_interactive(code, output_hook=show, timeout=300)["content"]
