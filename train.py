@@ -13,16 +13,16 @@ from refrl.runner.cli import exit_interrupted, run_command
 from refrl.runner.console import forget_warnings, say
 from refrl.runner.interrupts import Interrupts
 from refrl.runner.output._earlier import as_begun
-from refrl.runner.output.folder import RunFolder, read_summary
+from refrl.runner.output.folder import RunFolder, _score_of, read_summary
 from refrl.runner.settings.config import task_label
 
 
 def train(composed: DictConfig) -> float | None:
-    """Carry out one run, or continue it, and return its last evaluation return."""
+    """Carry out one run, or continue it, and return its score, as in summary.json."""
     folder, signal = _carry_out(composed)
     if signal:
         exit_interrupted(folder, signal)
-    return read_summary(folder)["eval_return"]
+    return _score_of(read_summary(folder))
 
 
 def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -15,7 +14,6 @@ from refrl.agents.networks import Architecture, evaluating
 from refrl.agents.optimizer import Adam, Optimizer
 from refrl.errors import InputError
 from refrl.keys import Part
-from refrl.nested import named_leaves
 
 Maker = Callable[..., Any]
 EncoderPart = Annotated[Maker, Part((nn.Module,), positional=1)]
@@ -25,10 +23,6 @@ OptimizerPart = Annotated[
     Maker, Part((Optimizer, torch.optim.Optimizer), positional=2, supplied=("max_grad_norm",))
 ]
 Schedule = Literal["constant", "linear", "cosine"]
-
-
-def has_images(space: spaces.Space[Any]) -> bool:
-    return any(box.dtype == np.uint8 for box in named_leaves(space).values())
 
 
 def build_encoder(own: Maker | None, space: spaces.Space[Any], *stock: Any) -> Any:

@@ -131,6 +131,14 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
             )
         return found
 
+    def _cautions_with(self, buffer: Any) -> list[str]:
+        """Warnings for learning from this buffer."""
+        return []
+
+    def cautions_from(self, row: dict[str, float]) -> list[str]:
+        """Warnings for a row of metrics that is about to be logged. Each is shown once a run."""
+        return []
+
     def prepare_export(self) -> bool:
         """Make greedy `act` a function of the observation. True if it then acts differently."""
         if leaves(self.initial_state(1)):

@@ -1,15 +1,16 @@
 """Turns any observation into one vector of features."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl._images import is_image
 from refrl.agents.normalization import RunningMoments
-from refrl.nested import Nest, leaves, map_leaves, named_leaves
+from refrl.nested import Nest, leaves, named_leaves
 
 # Images are halved in size until neither side is longer than this.
 FINAL_SIDE = 6
@@ -32,8 +33,9 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         boxes = named_leaves(space).values()
-        images = [box.shape for box in boxes if box.dtype == np.uint8]
-        self.vector_size = sum(math.prod(box.shape) for box in boxes if box.dtype != np.uint8)
+        images = [box.shape for box in boxes if is_image(box)]
+        self._is_image = tuple(map(is_image, boxes))
+        self.vector_size = sum(math.prod(box.shape) for box in boxes if not is_image(box))
         self.size = self.vector_size + features * len(images)
         self.towers = nn.ModuleList(_tower(shape, channels, features) for shape in images)
         self.clip = clip
@@ -42,13 +44,13 @@ class Encoder(nn.Module):
         )
 
     def forward(self, obs: Nest) -> Tensor:
-        images = [leaf for leaf in leaves(obs) if leaf.dtype == torch.uint8]
+        images = [leaf.flatten(1, -3) for leaf in self._leaves(obs, images=True)]
         parts = [
-            tower(image.flatten(1, -3) / 255 - 0.5)
+            tower((image / 255 if image.dtype == torch.uint8 else image) - 0.5)
             for tower, image in zip(self.towers, images, strict=True)
         ]
         if self.vector_size:
-            vector = _vector(obs)
+            vector = self._vector(obs)
             if self.moments is not None and self.clip:
                 vector = self.moments.standardize(vector).clamp(-self.clip, self.clip)
             parts.append(vector)
@@ -56,14 +58,26 @@ class Encoder(nn.Module):
 
     def observe(self, obs: Nest) -> None:
         if self.moments is not None:
-            self.moments.update(_vector(obs))
+            self.moments.update(self._vector(obs))
+
+    def _leaves(self, obs: Nest, images: bool) -> list[Tensor]:
+        return [x for x, kind in zip(leaves(obs), self._is_image, strict=True) if kind == images]
+
+    def _vector(self, obs: Nest) -> Tensor:
+        vectors = [leaf.flatten(1) for leaf in self._leaves(obs, images=False)]
+        return vectors[0] if len(vectors) == 1 else torch.cat(vectors, 1)
 
 
-def random_shift(obs: Nest, shift: Tensor) -> Nest:
-    """Move each image by its [batch, 2] whole pixels, repeating the border (DrQ, 2004.13649)."""
+def random_shift(obs: Nest, shift: Tensor, paths: Sequence[str] | None = None) -> Nest:
+    """Move each image by its [batch, 2] whole pixels, repeating the border (DrQ, 2004.13649).
 
-    def move(leaf: Tensor) -> Tensor:
-        if leaf.dtype != torch.uint8:
+    `paths` names the images to move. Without it, they are the leaves that hold bytes.
+    """
+
+    def move(leaf: Nest, path: str) -> Nest:
+        if isinstance(leaf, dict):
+            return {key: move(x, f"{path}.{key}" if path else key) for key, x in leaf.items()}
+        if not (leaf.dtype == torch.uint8 if paths is None else path in paths):
             return leaf
         image = leaf.flatten(1, -3)
         height, width = image.shape[-2:]
@@ -72,12 +86,7 @@ def random_shift(obs: Nest, shift: Tensor) -> Nest:
         image = image.gather(2, rows[:, None, :, None].expand_as(image))
         return image.gather(3, columns[:, None, None, :].expand_as(image)).view(leaf.shape)
 
-    return map_leaves(move, obs)
-
-
-def _vector(obs: Nest) -> Tensor:
-    vectors = [leaf.flatten(1) for leaf in leaves(obs) if leaf.dtype != torch.uint8]
-    return vectors[0] if len(vectors) == 1 else torch.cat(vectors, 1)
+    return move(obs, "")
 
 
 def _tower(shape: tuple[int, ...], channels: int, features: int) -> nn.Sequential:

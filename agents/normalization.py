@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl._images import is_image
 from refrl.buffers.returns import discounted_sum
 from refrl.nested import Nest, named_leaves
 
@@ -47,7 +47,7 @@ class _Standardizer(nn.Module):
 
     def __init__(self, space: spaces.Space[Any], clip: float, min_std: float) -> None:
         super().__init__()
-        boxes = {path: box for path, box in named_leaves(space).items() if box.dtype != np.uint8}
+        boxes = {path: box for path, box in named_leaves(space).items() if not is_image(box)}
         self.clip, self.paths = clip, list(boxes)
         self.moments: Any = nn.ModuleList(
             RunningMoments(*box.shape, min_std=min_std) for box in boxes.values()

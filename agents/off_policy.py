@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl._images import shifted_paths
 from refrl._joining import joined
 from refrl.agents import _parts
 from refrl.agents._privileged import for_policy, policy_space
@@ -87,7 +88,8 @@ class OffPolicyAgent(Agent):
         self.update_after_episodes = update_after_episodes
         self.architecture = Architecture(hidden, activation, layer_norm)
         self.num_critics = num_critics
-        self.image_shift = image_shift if _parts.has_images(observation_space) else 0
+        self._shifted_paths = shifted_paths(observation_space)
+        self.image_shift = image_shift if self._shifted_paths else 0
         self._key_glorot_init = glorot_init
         self._own_actor, self._key_actor_hidden = actor_network, actor_hidden
         self._own_critic, self._key_critic_hidden = critic_network, critic_hidden
@@ -187,8 +189,10 @@ class OffPolicyAgent(Agent):
         if self.image_shift:
             shifts = self.random.integers(2 * self.image_shift + 1, (2, self.batch_size, 2), device)
             batch = batch._replace(
-                obs=random_shift(batch.obs, shifts[0] - self.image_shift),
-                next_obs=random_shift(batch.next_obs, shifts[1] - self.image_shift),
+                obs=random_shift(batch.obs, shifts[0] - self.image_shift, self._shifted_paths),
+                next_obs=random_shift(
+                    batch.next_obs, shifts[1] - self.image_shift, self._shifted_paths
+                ),
             )
         self._count_updates()
         if self._rate_falls():

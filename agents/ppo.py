@@ -168,6 +168,16 @@ class PPO(Agent):
         minibatches = -(-buffer.slots // (self.batch_size or buffer.slots))
         return decisions // buffer.rows * self.epochs * minibatches
 
+    def _cautions_with(self, buffer: RolloutBuffer) -> list[str]:
+        by_minibatch = self.advantage_scope == "minibatch" and self.batch_size == 1
+        if not (self.normalize_advantage and (by_minibatch or buffer.slots == 1)):
+            return []
+        return [
+            "In minibatches of one row, each normalised advantage is 0, so the policy learns "
+            "nothing. Raise agent.batch_size and buffer.length, or set "
+            "agent.normalize_advantage=false."
+        ]
+
     def updates_due(self, buffer: RolloutBuffer) -> int:
         return int(buffer.full)
 

@@ -33,11 +33,13 @@ env:
   id: ${.name}  # with env=custom, module:Name
   tasks: []  # with env=multitask
   kwargs: {}
-  wrappers: []
+  wrappers: []  # for training and evaluation
+  train_wrappers: []  # they shape what the learner gets, and no reported return
   num_envs: 1
-  backend: auto  # auto, gymnasium, subprocess, torch, mujoco or warp
+  backend: auto  # auto, gymnasium, subprocess, torch, mujoco, warp or envpool
   obs: state  # state or pixels
   image_size: 64
+  read_as: auto  # vector, one_hot, image or board, or a mapping of those by the observation's keys
   history: 1
   action_repeat: 1
   max_episode_steps: null  # null keeps the env's own limit
@@ -46,12 +48,15 @@ env:
 
 eval:
   every: 10_000
-  episodes: 10
+  episodes: 10  # 0 turns evaluation off
   deterministic: true
   num_envs: 10  # never more than episodes
-  backend: auto  # auto is gymnasium's own env, in subprocesses if training's is
+  backend: auto  # auto is gymnasium's own env, in subprocesses or envpool if training's is
   max_steps: 100_000  # cuts the episodes of an env that has no time limit
   video: false
+  kwargs: {}  # laid over env.kwargs, to evaluate on another task
+  wrappers: []  # around env.wrappers, for the same
+  reuse_env: false  # true evaluates in the training env, for one that can exist only once
 
 log:
   every: 1000

@@ -5,10 +5,12 @@ from typing import Any
 
 import gymnasium as gym
 
+from refrl.envs._alone import Alone
 
-def layers(env: gym.Env[Any, Any]) -> Iterator[Any]:
+
+def layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outermost inwards, and last the env itself."""
-    while isinstance(env, gym.Wrapper):
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper | Alone):
         yield env
         env = env.env
     yield env

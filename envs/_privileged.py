@@ -1,4 +1,4 @@
-"""Which keys of an observation a policy must not see. With them it would solve an easier task."""
+"""Which keys of an observation a policy does not see: text, and what would make its task easier."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +25,13 @@ def privileged_keys(space: spaces.Space[Any], setting: str | Sequence[str]) -> t
     if keys and len(found) == len(keys):
         raise InputError("env.privileged hides every key of the observation. Leave one out.")
     return found
+
+
+def text_keys(space: spaces.Space[Any]) -> tuple[str, ...]:
+    """Such as MiniGrid's mission. An observation that is nothing but text is refused elsewhere."""
+    parts = dict(space) if isinstance(space, spaces.Dict) else {}
+    found = tuple(str(k) for k, part in parts.items() if getattr(part.dtype, "kind", "") == "U")
+    return found if len(found) < len(parts) else ()
 
 
 def split_space(space: spaces.Space[Any], task: Task) -> tuple[spaces.Space[Any], tuple[str, ...]]:

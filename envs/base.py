@@ -1,7 +1,8 @@
 """The interface between every simulator and the rest of refrl: batched tensors in and out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl.envs._scores import RAW_SCORE
+from refrl.envs._statistics import Statistics, of_task, pooled
 from refrl.errors import InputError
 from refrl.hot import _HotLists
 from refrl.nested import Nest
@@ -31,8 +34,9 @@ class TensorEnv(_HotLists, ABC):
 
     `observation_space` and `action_space` describe one env as agents see it:
 
-    - An observation is a leaf or a nested `Dict` of leaves. A leaf is a flat float32 `Box`, or a
-      uint8 `Box` of shape [channel, height, width]. A history adds a leading axis to each leaf.
+    - An observation is a leaf or a nested `Dict` of leaves. A leaf is a flat float32 `Box`, or an
+      image of shape [channel, height, width], in bytes unless `read_as` has asked for it. A history
+      adds a leading axis to each leaf.
     - An action is a flat float32 `Box`, a `Discrete` or flat `MultiDiscrete` that starts at 0
       (int64), or `Dict(continuous=Box, discrete=MultiDiscrete)`. An entry of the `Box` spans
       [-1, 1] if the task bounds it on both sides. Otherwise it spans (-inf, inf), unscaled.
@@ -57,6 +61,12 @@ class TensorEnv(_HotLists, ABC):
     steps_on_device = False
     # The keys of the task's observation that the policy must not see, be they dropped or kept.
     privileged_keys: tuple[str, ...] = ()
+    # Those that hold text, and are left out.
+    _text_keys: tuple[str, ...] = ()
+    # What a run should say of how the back end steps the task.
+    _notice = ""
+    # The keys of refrl's own that it adds to a step's info. `_scores.py` has them.
+    _score_keys: tuple[str, ...] = ()
 
     def simulators(self) -> list["TensorEnv"]:
         """The back end of each task, from under any wrappers."""
@@ -86,6 +96,38 @@ class TensorEnv(_HotLists, ABC):
             f"call_envs: the {self.backend} back end runs a port of the task, which has no {name}. "
             "Use env.backend=gymnasium."
         )
+
+    def _has_raw_score(self) -> bool:
+        return all(RAW_SCORE[0] in simulator._score_keys for simulator in self.simulators())
+
+    def _statistics(self) -> Statistics:
+        """Of the wrappers, pooled over the copies of each task."""
+        return {
+            f"{task}/{name}": values
+            for task, simulator in enumerate(self.simulators())
+            for name, values in pooled(simulator._tell_copies("_read_statistics")).items()
+        }
+
+    def _start_statistics_from(self, statistics: Statistics) -> None:
+        for task, simulator in enumerate(self.simulators()):
+            simulator._tell_copies(
+                "_write_statistics", of_task(statistics, task), simulator.num_envs
+            )
+
+    @contextmanager
+    def _evaluating(self, statistics: Statistics) -> Iterator[None]:
+        """Inside, these statistics stay fixed, and nothing applies that is for training only."""
+        for task, simulator in enumerate(self.simulators()):
+            simulator._tell_copies("_begin_evaluation", of_task(statistics, task))
+        try:
+            yield
+        finally:
+            for simulator in self.simulators():
+                simulator._tell_copies("_end_evaluation")
+
+    def _tell_copies(self, method: str, *arguments: Any) -> list[Any]:
+        """Call one of the four methods that are named above, on whatever holds the wrappers."""
+        return []
 
     def render(self) -> np.ndarray:
         """The first env as a uint8 [height, width, 3] frame, if it was made with `render=True`."""

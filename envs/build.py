@@ -11,7 +11,11 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TimeLimit
 
+from refrl.envs._alone import Alone, declared_limit
 from refrl.envs._layers import layers
+from refrl.envs._scores import Scorekeeper, Scores
+from refrl.envs._seeding import building
+from refrl.envs._statistics import WrapperStatistics, of_observations
 from refrl.envs.headless import prepare_headless
 from refrl.envs.loading import construct, import_module, load_callable, parameters
 from refrl.envs.names import DMC_TASKS, check_id
@@ -19,21 +23,24 @@ from refrl.envs.task import Task
 from refrl.errors import InputError, did_you_mean
 
 
-def create_env(task: Task, num_envs: int, render: bool) -> Any:
-    """What `task.id` names, which may be a batched simulator of `num_envs` envs."""
+def create_env(task: Task, num_envs: int, render: bool, index: int = 0) -> Any:
+    """Copy `index` of what `task.id` names, which may be a batched simulator of `num_envs` envs."""
     check_id(task.id)
     render = render or task.obs == "pixels"
     if render or task.id in DMC_TASKS:
         prepare_headless()
-    creator, spec = _find_creator(task.id)
+    with building(task, 0):
+        creator, spec = _find_creator(task.id)
     accepted = parameters(creator)
     kwargs = (spec.kwargs if spec else {}) | task.kwargs
     if "num_envs" in accepted:
         kwargs = kwargs | {"num_envs": num_envs} | task.kwargs
+    if spec and spec.entry_point is None and spec.max_episode_steps:  # As `make_vec` does.
+        kwargs.setdefault("max_episode_steps", spec.max_episode_steps)
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
     if render and ("render_mode" in accepted or takes_any):
         kwargs["render_mode"] = "rgb_array"
-    with without_mujoco_deprecations():
+    with without_mujoco_deprecations(), building(task, 1, index):
         env = construct(creator, "env.kwargs", **kwargs)
     if spec is None or not isinstance(env, gym.Env):
         return env
@@ -90,40 +97,87 @@ def _find_creator(id: str) -> tuple[Callable[..., Any], EnvSpec | None]:
 
 def wrap_env(env: Any, task: Task) -> gym.Env[Any, Any]:
     """Apply the task's time limit and then its wrappers to a single env."""
+    return _wrap_and_score(env, task)[0]
+
+
+def _wrap_and_score(env: Any, task: Task) -> tuple[gym.Env[Any, Any], Scores]:
+    env = _limited(env, task)
+    raw = Scorekeeper(env) if task.wrappers or task.eval_wrappers else None
+    env = _wrapped(
+        _wrapped(env, task.wrappers, "env.wrappers"), task.eval_wrappers, "eval.wrappers"
+    )
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise InputError(f"env.id: {task.id} must set self.{name} to a gymnasium space")
+    if raw and raw.env not in layers(env):  # A function among the wrappers made another env.
+        raw = None
+    scored = Scorekeeper(env) if task.train_wrappers else None
+    for wrapper in task.train_wrappers:
+        inner, env = env, _wrapped(env, [wrapper], "env.train_wrappers")
+        _check_is_for_training(env, inner, wrapper)
+    return env, Scores(raw, scored)
+
+
+def _limited(env: Any, task: Task) -> gym.Env[Any, Any]:
+    if isinstance(env, gym.vector.VectorEnv):
+        limit = declared_limit(env)
+        if limit and (task.max_episode_steps or 0) > limit:
+            raise InputError(
+                f"env.max_episode_steps cannot lift the limit of {limit} inside the vector env "
+                f"{task.id}. Set it in the factory."
+            )
+        env = TimeLimit(Alone(env), limit) if limit else Alone(env)
     _check_is_env(env, f"env.id: {task.id}")
     if task.max_episode_steps is not None:
         limits = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
         # A second limit around the env's own could only ever shorten it.
-        for limit in limits:
-            limit._max_episode_steps = task.max_episode_steps
+        for layer in limits:
+            layer._max_episode_steps = task.max_episode_steps
         if not limits:
             env = TimeLimit(env, task.max_episode_steps)
-    for wrapper in task.wrappers:
+    return env
+
+
+def _wrapped(env: Any, wrappers: list[Any], key: str) -> gym.Env[Any, Any]:
+    for wrapper in wrappers:
         entry: Any = {"id": wrapper} if isinstance(wrapper, str) else wrapper
         if not isinstance(entry, dict) or set(entry) - {"kwargs"} != {"id"}:
             raise InputError(
-                f"env.wrappers: write {wrapper} as module:Name or as "
-                "{id: module:Name, kwargs: {...}}"
+                f"{key}: write {wrapper} as module:Name or as {{id: module:Name, kwargs: {{...}}}}"
             )
-        creator = load_callable(entry["id"], "env.wrappers")
-        env = construct(creator, "env.wrappers", env, **(entry.get("kwargs") or {}))
-        _check_is_env(env, f"env.wrappers: {entry['id']}")
-    for name in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, name, None), gym.Space):
-            raise InputError(f"env.id: {task.id} must set self.{name} to a gymnasium space")
+        env = construct(load_callable(entry["id"], key), key, env, **(entry.get("kwargs") or {}))
+        _check_is_env(env, f"{key}: {entry['id']}")
     return env
+
+
+def _check_is_for_training(env: Any, inner: Any, wrapper: Any) -> None:
+    """Evaluation and a saved policy do without it, so it must leave the policy's job the same."""
+    names = [WrapperStatistics(layer).holders.keys() for layer in (env, inner)]
+    for changes, what in [
+        (inner not in layers(env), "replaces the env"),
+        (of_observations(names[0] - names[1]), "normalises observations"),
+        (env.observation_space != inner.observation_space, "changes the observation_space"),
+        (env.action_space != inner.action_space, "changes the action_space"),
+    ]:
+        if changes:
+            raise InputError(
+                f"env.train_wrappers: {wrapper if isinstance(wrapper, str) else wrapper['id']} "
+                f"{what}, so the policy needs it in evaluation too. Move it to env.wrappers."
+            )
 
 
 def _check_is_env(env: Any, source: str) -> None:
     if isinstance(env, gym.vector.VectorEnv):
-        raise InputError(
-            f"{source} gives a vector env. Give a single env, which env.num_envs copies, or a "
-            "simulator that returns batched tensors, with env.backend=auto."
-        )
+        raise InputError(f"{source} gives a vector env. A wrapper must give a single env.")
     if not isinstance(env, gym.Env):
+        fix = (
+            "A batched simulator needs device, single_observation_space and single_action_space, "
+            "and env.backend=auto. docs/backends.md has its conventions."
+            if hasattr(env, "num_envs")
+            else "Subclass gymnasium.Env: the older gym package is not supported."
+        )
         raise InputError(
-            f"{source} gives a {type(env).__name__}, which is not a gymnasium.Env. "
-            "Subclass gymnasium.Env: the older gym package is not supported."
+            f"{source} gives a {type(env).__name__}, which is not a gymnasium.Env. {fix}"
         )
 
 

@@ -3,9 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
+from refrl.envs._seeding import building
 from refrl.envs.build import create_env
 from refrl.envs.single import SingleEnv
 from refrl.envs.task import Task
+from refrl.errors import InputError
+
+# Each copy of a vector env that comes in one size steps all of its envs, and plays only one.
+_MOST_WASTED = 64
 
 
 class EnvGroup:
@@ -19,8 +26,13 @@ class EnvGroup:
             for index in indices:
                 renders = render and index == 0
                 is_built = first is not None and not self.envs
-                env = first if is_built else create_env(task, num_envs, renders)
-                self.envs.append(SingleEnv(env, task, index, renders))
+                env = first if is_built else create_env(task, num_envs, renders, index)
+                if isinstance(env, VectorEnv) and num_envs > 1:
+                    env.close()
+                    env = create_env(task, num_envs := 1, renders, index)
+                _check_size(env, task)
+                with building(task, 2, index):
+                    self.envs.append(SingleEnv(env, task, index, renders))
         except BaseException:
             self.close()
             raise
@@ -32,3 +44,12 @@ class EnvGroup:
     def close(self) -> None:
         while self.envs:
             self.envs.pop().close()
+
+
+def _check_size(env: Any, task: Task) -> None:
+    if isinstance(env, VectorEnv) and env.num_envs > _MOST_WASTED:
+        env.close()
+        raise InputError(
+            f"The vector env {task.id} must be built once for each env here, and always has "
+            f"{env.num_envs}. Give its factory a num_envs argument."
+        )

@@ -30,7 +30,8 @@ def prepare_headless() -> None:
     if sys.platform != "linux":
         return
     if not os.environ.get("DISPLAY") and not os.environ.get("WAYLAND_DISPLAY"):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        # Some envs, such as highway-env, draw nothing with the driver `dummy`.
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
     if not os.environ.get("MUJOCO_GL"):
         backend = next(filter(_works, ("egl", "osmesa", "glfw")), None)
         if backend is not None:

@@ -39,13 +39,14 @@ class History(TensorEnv):
         self.render_fps = env.render_fps
         self.task_names = env.task_names
         self.privileged_keys = env.privileged_keys
+        self._stack: Nest = None  # Our own, updated in place.
 
     def simulators(self) -> list[TensorEnv]:
         return self.env.simulators()
 
     def reset(self, seed: int) -> Nest:
         obs = start_history(self.env.reset(seed), self.length)
-        self._stack = map_leaves(Tensor.clone, obs)  # Our own, to be updated in place.
+        self._keep(obs)
         return obs
 
     def step(self, action: Nest) -> Step:
@@ -62,8 +63,14 @@ class History(TensorEnv):
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         if not self.env.load_state_dict(state["env"]):
             return False
-        self._stack = map_leaves(lambda leaf: leaf.to(self.device, copy=True), state["stack"])
+        self._keep(state["stack"])
         return True
+
+    def _keep(self, stack: Nest) -> None:
+        if self._stack is None:
+            self._stack = map_leaves(lambda leaf: leaf.to(self.device, copy=True), stack)
+        else:
+            map_leaves(Tensor.copy_, self._stack, stack)
 
     def render(self) -> np.ndarray:
         return self.env.render()

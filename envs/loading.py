@@ -86,7 +86,7 @@ def construct(creator: Callable[..., Any], key: str, /, *args: Any, **kwargs: An
     """
     name = getattr(creator, "__name__", repr(creator))
     try:
-        return creator(*args, **copy.deepcopy(kwargs))
+        return creator(*args, **_with_tuples(creator, copy.deepcopy(kwargs)))
     except (ImportError, DependencyNotInstalled) as error:
         raise InputError(f"{name} needs a package that is not installed: {error}") from error
     except Exception as error:
@@ -106,3 +106,13 @@ def construct(creator: Callable[..., Any], key: str, /, *args: Any, **kwargs: An
                 f"{key}: {name} cannot be built with {kwargs}. {type(error).__name__}: {message}"
             ) from error
         raise
+
+
+def _with_tuples(creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A config can only give a list, so an argument that asks for a tuple gets it as one."""
+    for name, parameter in parameters(creator).items() if kwargs else ():
+        wanted = f"{parameter.annotation} {type(parameter.default)}".lower()
+        takes_list = "list" in wanted or "sequence" in wanted
+        if isinstance(kwargs.get(name), list) and "tuple" in wanted and not takes_list:
+            kwargs[name] = tuple(kwargs[name])
+    return kwargs

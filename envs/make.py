@@ -6,8 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from gymnasium.vector import VectorEnv
 
 from refrl.envs.base import TensorEnv
+from refrl.envs.batched._arrays import ArrayAdapter, steps_as_a_whole
+from refrl.envs.batched._envpool import PoolAdapter, is_pool, make_pool
 from refrl.envs.batched.adapter import SimulatorAdapter, is_batched_simulator
 from refrl.envs.batched.select import choose_backend, make_batched
 from refrl.envs.build import create_env
@@ -60,6 +63,8 @@ def _make_backend(
 ) -> TensorEnv:
     if backend == "subprocess":
         return GymnasiumEnv(WorkerPool(task, num_envs, render), task, num_envs, device, render)
+    if backend == "envpool":
+        return _adapt(PoolAdapter, make_pool(task, num_envs), task, num_envs, device, render)
     if backend == "auto":
         backend = choose_backend(task, num_envs, device, render)
     if backend != "gymnasium":
@@ -68,18 +73,27 @@ def _make_backend(
         return make_batched(task, backend, num_envs, device)
     first = create_env(task, num_envs, render)
     if is_batched_simulator(first):
-        return _adapt(first, task, num_envs, device, render)
+        return _adapt(SimulatorAdapter, first, task, num_envs, device, render)
+    if is_pool(first):
+        return _adapt(PoolAdapter, first, task, num_envs, device, render)
+    if isinstance(first, VectorEnv) and not render and steps_as_a_whole(first, task):
+        return _adapt(ArrayAdapter, first, task, num_envs, device, render)
     group = EnvGroup(task, range(num_envs), num_envs, render, first)
     return GymnasiumEnv(group, task, num_envs, device, render)
 
 
 def _adapt(
-    simulator: Any, task: Task, num_envs: int, device: torch.device, render: bool
+    kind: type[SimulatorAdapter],
+    simulator: Any,
+    task: Task,
+    num_envs: int,
+    device: torch.device,
+    render: bool,
 ) -> TensorEnv:
     try:
         if render:
             raise InputError(f"eval.video: the batched simulator {task.id} cannot be recorded")
-        return SimulatorAdapter(simulator, task, num_envs, device)
+        return kind(simulator, task, num_envs, device)
     except BaseException:
         if hasattr(simulator, "close"):
             simulator.close()
@@ -87,7 +101,7 @@ def _adapt(
 
 
 def _check(task: Task, num_envs: int, backend: str) -> None:
-    check_id(task.id)
+    check_id(task.id, backend)
     for key, word, options in [
         ("env.backend", backend, BACKENDS),
         ("env.obs", task.obs, ("state", "pixels")),

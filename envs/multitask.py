@@ -23,7 +23,7 @@ class MultitaskEnv(TensorEnv):
     def __init__(self, envs: dict[str, TensorEnv]) -> None:
         for name, env in envs.items():
             obs, action = env.observation_space, env.action_space
-            is_vector = isinstance(obs, spaces.Box) and obs.dtype == np.float32
+            is_vector = isinstance(obs, spaces.Box) and len(obs.shape) == 1
             if not (is_vector and isinstance(action, spaces.Box) and action.is_bounded()):
                 raise InputError(
                     f"env.tasks needs vector observations and bounded continuous actions. {name} "

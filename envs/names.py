@@ -1,12 +1,14 @@
-"""Which envs and back ends exist. Imports no simulator, so that a misspelling is told at once."""
+"""Which envs and back ends exist. It imports only the package that an id belongs to."""
 
+from importlib import import_module
 from importlib.util import find_spec
 
 import gymnasium as gym
 
+from refrl.envs._families import family_of
 from refrl.errors import InputError, did_you_mean
 
-BACKENDS = ("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp")
+BACKENDS = ("auto", "gymnasium", "subprocess", "torch", "mujoco", "warp", "envpool")
 
 _DMC_DOMAINS = {
     "acrobot": "swingup swingup_sparse",
@@ -52,8 +54,10 @@ def known_ids() -> list[str]:
     return [*gym.registry, *DMC_TASKS]
 
 
-def check_id(id: str) -> None:
+def check_id(id: str, backend: str = "auto") -> None:
     """Raise `InputError` unless `id` can be built here. `module:Name` is checked when built."""
+    if backend == "envpool":
+        return _check_pool_id(id)
     if ":" in id:
         return
     if id in DMC_TASKS:
@@ -63,6 +67,13 @@ def check_id(id: str) -> None:
                 "Install refrl's `dmc` extra, or run: pip install dm_control"
             )
         return
+    if id not in gym.registry and (package := family_of(id)):
+        if find_spec(package.module) is None:
+            raise InputError(
+                f"env {id} needs {package.module}, which is not installed. "
+                f"Run: pip install {package.requirements}"
+            )
+        import_module(package.module)
     if id not in gym.registry or _is_placeholder(id):
         raise InputError(_describe_unknown(id))
     for family, (module, requirement) in _REQUIREMENTS.items():
@@ -70,6 +81,16 @@ def check_id(id: str) -> None:
             raise InputError(
                 f"env {id} needs {module}, which is not installed. Run: pip install '{requirement}'"
             )
+
+
+def _check_pool_id(id: str) -> None:
+    if find_spec("envpool") is None:
+        raise InputError("The envpool back end is not installed. Run: pip install envpool")
+    ids = import_module("envpool").list_all_envs()
+    if id not in ids:
+        raise InputError(
+            f"envpool has no task {id}.{did_you_mean(id, ids)} envpool.list_all_envs() lists them."
+        )
 
 
 def _is_placeholder(id: str) -> bool:
@@ -85,14 +106,10 @@ def _describe_unknown(id: str) -> str:
     }
     if _without_version(id) in newest:
         return f"env {id} is not available. Did you mean {newest[_without_version(id)]}?"
-    if id.startswith("ALE/") or "NoFrameskip" in id:
-        return (
-            f"env {id} is not registered. Atari needs a package: run `pip install ale-py`, "
-            f"then use env=custom env.id=ale_py:{id}"
-        )
     return (
         f"env {id} is unknown.{did_you_mean(id, [*newest.values(), *DMC_TASKS])} "
-        "For your own env, or one that a package registers, use env=custom env.id=module:Name"
+        "For your own env, or one that a package registers, use env=custom env.id=module:Name. "
+        "For one of envpool's, add env.backend=envpool."
     )
 
 

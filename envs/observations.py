@@ -8,12 +8,14 @@ from typing import Any, NoReturn
 import numpy as np
 from gymnasium import spaces
 
+from refrl._images import Picture
 from refrl.envs.spaces import array_spaces, categories, subspaces
 from refrl.errors import InputError
 from refrl.nested import Nest
 
 # A smaller grid of bytes is a board or a table, and is better read as a vector.
 MIN_IMAGE_SIZE = 16
+_MOST_ONE_HOT = 100_000
 
 # A space as agents see it, and the function that turns a raw value into a member of it.
 _Encoding = tuple[spaces.Space[Any], Callable[[Any], Nest]]
@@ -22,28 +24,57 @@ _Encoding = tuple[spaces.Space[Any], Callable[[Any], Nest]]
 class ObservationCodec:
     """`space` is `raw_space` as agents see it. `TensorEnv` describes its form."""
 
-    def __init__(self, raw_space: spaces.Space[Any]) -> None:
+    def __init__(self, raw_space: spaces.Space[Any], read_as: Any = "auto") -> None:
         arrays = list(array_spaces(raw_space, "observation_space", allow_one_of=True))
         if not any(math.prod(space.shape) for space in arrays):
             raise InputError(f"observation_space is empty: {raw_space}")
-        self.space, self._encode = _encoding(raw_space, "observation")
+        self.space, self._encode = _encoding(raw_space, "observation", read_as)
 
     def encode(self, raw_obs: Any) -> Nest:
         """One observation as new arrays. `InputError` if the space does not declare it."""
         return self._encode(raw_obs)
 
 
-def _encoding(space: Any, path: str) -> _Encoding:
+def _encoding(space: Any, path: str, read_as: Any = "auto") -> _Encoding:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return _container(space, path)
+        return _container(space, path, read_as)
     if isinstance(space, spaces.OneOf):
-        return _one_of(space, path)
+        return _one_of(space, path, read_as)
+    space = _as_read(space, read_as, path)
+    if read_as in ("image", "board") and len(space.shape) > 1:
+        return _picture(space, path, shifted=read_as == "image")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _one_hot(space, path)
     if isinstance(space, spaces.MultiBinary):
         bits = spaces.Box(0, 1, (math.prod(space.shape),))
         return bits, lambda value: _whole(value, space, path, 0, 1).astype(np.float32).ravel()
-    return _image(space, path) or _vector(space, path)
+    return (read_as != "vector" and _image(space, path)) or _vector(space, path)
+
+
+def _reading_of(read_as: Any, key: Any) -> Any:
+    """A word holds for every part that can be read so, and a mapping for those that it names."""
+    return (
+        {str(k): v for k, v in read_as.items()}.get(str(key), "auto")
+        if isinstance(read_as, dict)
+        else read_as
+    )
+
+
+def _as_read(space: Any, read_as: Any, path: str) -> Any:
+    """A space with the same members, of the kind that is read in that way."""
+    is_box, is_grid = isinstance(space, spaces.Box), len(space.shape) > 1
+    if not is_box and (read_as == "vector" or (is_grid and read_as in ("image", "board"))):
+        start, counts = (x.reshape(space.shape) for x in categories(space))
+        return spaces.Box(start, start + counts - 1, space.shape, np.int64)
+    if read_as == "one_hot" and is_box and space.dtype.kind in "iu":
+        counts = space.high.astype(float) - space.low + 1
+        if counts.sum() > _MOST_ONE_HOT:
+            raise InputError(
+                f"env.read_as: {path} as one-hots would be {counts.sum():,.0f} numbers, and the "
+                f"limit is {_MOST_ONE_HOT:,}. Narrow the bounds of its space, or leave the key out."
+            )
+        return spaces.MultiDiscrete(counts.astype(np.int64), start=space.low.astype(np.int64))
+    return space
 
 
 def _vector(space: spaces.Box, path: str) -> _Encoding:
@@ -55,24 +86,47 @@ def _vector(space: spaces.Box, path: str) -> _Encoding:
 
 def _image(space: spaces.Box, path: str) -> _Encoding | None:
     """None unless `space` holds bytes as [height, width], with any channels and stacked frames."""
-    shape = space.shape
-    if space.dtype != np.uint8 or len(shape) < 2 or not (space.high == 255).all():
+    if not _holds_bytes(space) or len(space.shape) < 2:
         return None
-    channels_last = has_channels_last(shape)
-    height, width = shape[-3:-1] if channels_last else shape[-2:]
-    if min(height, width) < MIN_IMAGE_SIZE:
+    shape = _image_shape(space.shape)
+    if min(shape[1:]) < MIN_IMAGE_SIZE:
         return None
 
+    return spaces.Box(0, 255, shape, np.uint8), _picture(space, path, True)[1]
+
+
+def _picture(space: spaces.Box, path: str, shifted: bool) -> _Encoding:
+    """Bytes stay bytes. Any other type becomes float32, so that a depth camera loses no detail."""
+    shape, channels_last = _image_shape(space.shape), has_channels_last(space.shape)
+    is_bytes, (least, width) = _holds_bytes(space), _range_of(space)
+
     def encode(value: Any) -> np.ndarray:
-        image = _numbers(value, space, path)
-        if image.dtype != np.uint8:
+        image: Any = _numbers(value, space, path)
+        if is_bytes and image.dtype != np.uint8:
             image = _whole(image, space, path, 0, 255)
         if channels_last:
             image = np.moveaxis(image, -1, -3)
-        return image.astype(np.uint8, order="C").reshape(-1, height, width)
+        image = image.astype(np.uint8 if is_bytes else np.float32, order="C").reshape(shape)
+        return image if is_bytes else (image - least) / width
 
-    channels = math.prod(shape) // (height * width)
-    return spaces.Box(0, 255, (channels, height, width), np.uint8), encode
+    if is_bytes:
+        return Picture(0, 255, shape, np.uint8, shifted), encode
+    return Picture(-np.inf, np.inf, shape, np.float32, shifted), encode
+
+
+def _holds_bytes(space: spaces.Box) -> bool:
+    return space.dtype == np.uint8 and bool((space.high == 255).all())
+
+
+def _image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    height, width = shape[-3:-1] if has_channels_last(shape) else shape[-2:]
+    return math.prod(shape) // max(1, height * width), height, width
+
+
+def _range_of(space: spaces.Box) -> tuple[float, float]:
+    """What maps a picture to [0, 1]: its least value and its span. With no bounds, 0 and 1."""
+    least, most = float(space.low.min()), float(space.high.max())
+    return (least, most - least) if 0 < most - least < 2**31 - 1 else (0.0, 1.0)
 
 
 def has_channels_last(image_shape: tuple[int, ...]) -> bool:
@@ -93,8 +147,11 @@ def _one_hot(space: Any, path: str) -> _Encoding:
     return spaces.Box(0, 1, (size,)), encode
 
 
-def _container(space: spaces.Dict | spaces.Tuple, path: str) -> _Encoding:
-    parts = {key: _encoding(part, f"{path}[{key!r}]") for key, part in subspaces(space).items()}
+def _container(space: spaces.Dict | spaces.Tuple, path: str, read_as: Any) -> _Encoding:
+    parts = {
+        key: _encoding(part, f"{path}[{key!r}]", _reading_of(read_as, key))
+        for key, part in subspaces(space).items()
+    }
     if len({str(key) for key in parts}) < len(parts):
         raise InputError(f"the keys of {path} must differ as strings: {list(parts)}")
 
@@ -111,9 +168,12 @@ def _container(space: spaces.Dict | spaces.Tuple, path: str) -> _Encoding:
     return spaces.Dict({str(key): part for key, (part, _) in parts.items()}), encode
 
 
-def _one_of(space: spaces.OneOf, path: str) -> _Encoding:
+def _one_of(space: spaces.OneOf, path: str, read_as: Any) -> _Encoding:
     """A one-hot `index`, and an entry for each alternative that is zero unless it is chosen."""
-    parts = {str(i): _encoding(part, f"{path}[1]") for i, part in subspaces(space).items()}
+    parts = {
+        str(i): _encoding(part, f"{path}[1]", _reading_of(read_as, i))
+        for i, part in subspaces(space).items()
+    }
     index_space, encode_index = _one_hot(spaces.Discrete(len(parts)), f"{path}[0]")
 
     def encode(value: Any) -> Nest:
@@ -137,6 +197,8 @@ def padded_space(space: Any, leading: tuple[int, ...] = ()) -> spaces.Space[Any]
         np.broadcast_to(bound, leading + space.shape)
         for bound in (np.minimum(space.low, 0), np.maximum(space.high, 0))
     )
+    if isinstance(space, Picture):
+        return Picture(low, high, low.shape, space.dtype, space.shifted)
     return spaces.Box(low, high, dtype=space.dtype)
 
 

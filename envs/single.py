@@ -10,9 +10,12 @@ import gymnasium as gym
 import numpy as np
 
 from refrl.envs import snapshots
-from refrl.envs._privileged import dropped, split_space
+from refrl.envs._alone import Alone
+from refrl.envs._layers import layers
+from refrl.envs._privileged import dropped, split_space, text_keys, without
+from refrl.envs._statistics import Statistics, WrapperStatistics
 from refrl.envs.actions import ActionCodec
-from refrl.envs.build import time_limit, wrap_env
+from refrl.envs.build import _wrap_and_score, time_limit
 from refrl.envs.camera import Camera
 from refrl.envs.observations import ObservationCodec
 from refrl.envs.task import Task
@@ -36,13 +39,19 @@ class Description(NamedTuple):
     render_fps: float
     layers: list[str]
     privileged_keys: tuple[str, ...] = ()
+    text_keys: tuple[str, ...] = ()
+    score_keys: tuple[str, ...] = ()  # Their values follow those of the task's info keys.
+    has_statistics: bool = False
+    is_vector: bool = False
 
 
 class SingleEnv:
     """Copy number `index` of a task. It checks all that the env returns, and keeps none of it."""
 
     def __init__(self, env: Any, task: Task, index: int, render: bool) -> None:
-        self.env = wrap_env(env, task)
+        self.env, self._scores = _wrap_and_score(env, task)
+        self._for_training = self.env
+        self._statistics = WrapperStatistics(self.env)
         self._task = task
         self._name = f"env {index} of {task.id}"
         self._pixels = task.obs == "pixels"
@@ -54,9 +63,10 @@ class SingleEnv:
             if self._pixels
             else self.env.observation_space
         )
-        self._observation_space, self._privileged = split_space(space, task)
-        self._dropped = () if task.keep_privileged else self._privileged
-        self._observations = ObservationCodec(self._observation_space)
+        self._text = text_keys(space)
+        self._observation_space, self._privileged = split_space(without(space, self._text), task)
+        self._dropped = self._text + (() if task.keep_privileged else self._privileged)
+        self._observations = ObservationCodec(self._observation_space, task.read_as)
         self._actions = ActionCodec(self.env.action_space, task.clip_actions)
 
     def describe(self) -> Description:
@@ -67,6 +77,10 @@ class SingleEnv:
             (self.env.metadata.get("render_fps") or 30) / self._task.action_repeat,
             snapshots.layer_names(self.env),
             self._privileged,
+            self._text,
+            self._scores.keys,
+            bool(self._statistics.holders),
+            any(isinstance(layer, Alone) for layer in layers(self.env)),
         )
 
     def reset(self, seed: int | None = None) -> Nest:
@@ -76,7 +90,9 @@ class SingleEnv:
             self.env.unwrapped.observation_space.seed(seed + 1)
             self.env.unwrapped.action_space.seed(seed + 2)
         try:
-            result = self.env.reset(seed=seed)
+            result = (
+                self.env.reset(seed=None) if seed is None else self._scores.restart(self.env, seed)
+            )
         except (TypeError, ValueError) as error:
             self._check_api(error, "reset")
             raise
@@ -103,6 +119,8 @@ class SingleEnv:
         next_obs = self._observe(raw_obs)
         values = [self._info_value(info, key) for key in self._task.info_keys]
         obs = self.reset() if terminated or truncated else None
+        if self._scores.keys:  # After the reset, in which a wrapper may take steps.
+            values += self._scores.take(total, obs is not None)
         return next_obs, total, terminated, truncated, obs, values
 
     def call(self, name: str, *arguments: Any) -> Any:
@@ -113,10 +131,32 @@ class SingleEnv:
         return found(*arguments) if arguments or callable(found) else found
 
     def snapshot(self) -> tuple[Any, np.ndarray] | None:
-        return snapshots.snapshot(self.env)
+        saved = snapshots.snapshot(self.env)
+        if saved is None or not (self._scores.keys or self._statistics.holders):
+            return saved
+        ours = {"scores": self._scores.state(), "statistics": self._statistics.read()}
+        return ours | {"env": saved[0]}, saved[1]
 
     def restore(self, values: Any, data: np.ndarray) -> bool:
+        if isinstance(values, dict):
+            self._scores.restore(values["scores"])
+            self._statistics.write(values["statistics"])
+            values = values["env"]
         return snapshots.restore(self.env, values, data)
+
+    def _read_statistics(self) -> Statistics:
+        return self._statistics.read()
+
+    def _write_statistics(self, statistics: Statistics, copies: int) -> None:
+        self._statistics.write(statistics, copies)
+
+    def _begin_evaluation(self, statistics: Statistics) -> None:
+        self._statistics.freeze(statistics)
+        self.env = self._scores.scored.env if self._scores.scored else self._for_training
+
+    def _end_evaluation(self) -> None:
+        self._statistics.thaw()
+        self.env = self._for_training
 
     def render(self) -> np.ndarray:
         return self._camera.frame()
@@ -156,7 +196,8 @@ class SingleEnv:
         """Explain an error that arose where we or gymnasium's wrappers called the user's env."""
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         caller = frame.f_globals.get("__name__", "")
-        if caller.startswith((__name__, "gymnasium.core", "gymnasium.wrappers.")) and any(
+        ours = __name__, "refrl.envs._scores"
+        if caller.startswith((*ours, "gymnasium.core", "gymnasium.wrappers.")) and any(
             sign in str(error) for sign in ("unpack", "unexpected keyword argument")
         ):
             raise InputError(f"{self._name}: {method} has another API: {error}. {_API}") from error

@@ -27,6 +27,8 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "TaxiEnv": ("s", "lastaction", "fickle_step", "taxi_orientation"),
     "TimeAwareObservation": ("timesteps",),
     "TimeLimit": ("_elapsed_steps",),
+    "NormalizeObservation": (),  # `SingleEnv` saves the statistics of any wrapper.
+    "NormalizeReward": ("discounted_reward",),
     "ClipAction": (),
     "ClipReward": (),
     "DiscretizeAction": (),

@@ -31,3 +31,14 @@ class Task:
     # starts with `privileged`. The env drops them, unless they are kept for a critic.
     privileged: str | Sequence[str] = "auto"
     keep_privileged: bool = False
+    # Further wrappers outside `wrappers`. Returns are counted beneath those for training, and
+    # above those for evaluation.
+    train_wrappers: list[str | dict[str, Any]] = field(default_factory=list)
+    eval_wrappers: list[str | dict[str, Any]] = field(default_factory=list)
+    # "auto", "vector", "one_hot", "image" or "board", or a mapping of those like the observation.
+    read_as: str | dict[str, Any] = "auto"
+    # For what an env draws while it is built: a seed that all copies share, and one from which
+    # each gets its own. None seeds nothing.
+    build_seeds: tuple[int, int] | None = None
+    # True hands an env seeds of up to 2**32 - 1, as the runs of format version 1 did.
+    wide_seeds: bool = False

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refrl.envs._seeding import narrowed
 from refrl.envs.actions import ActionCodec
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.group import EnvGroup
@@ -29,7 +30,7 @@ class GymnasiumEnv(TensorEnv):
         render: bool,
     ) -> None:
         self._envs = envs
-        self._info_keys = task.info_keys
+        self._task = task
         self._renders = render
         self.backend = "gymnasium" if isinstance(envs, EnvGroup) else "subprocess"
         self.num_envs = num_envs
@@ -43,17 +44,26 @@ class GymnasiumEnv(TensorEnv):
                 raise InputError(f"env.id: copies of {task.id} must not differ: {first}, {other}")
         self.raw_observation_space = first.observation_space
         self.raw_action_space = first.action_space
-        self.observation_space = ObservationCodec(first.observation_space).space
+        self.observation_space = ObservationCodec(first.observation_space, task.read_as).space
         self.action_space = ActionCodec(first.action_space).space
         self.max_episode_steps = first.max_episode_steps
         self.render_fps = first.render_fps
         self.privileged_keys = first.privileged_keys
+        self._text_keys = first.text_keys
         self._layers = first.layers
+        self._score_keys = first.score_keys
+        self._info_keys = (*task.info_keys, *first.score_keys)
+        self._has_parts_to_tell = first.has_statistics or bool(task.train_wrappers)
+        if first.is_vector and num_envs > 1:
+            self._notice = (
+                "The vector env is built once for each env, which is slower. docs/backends.md "
+                "tells when it is stepped as a whole."
+            )
 
     def reset(self, seed: int) -> Nest:
         self._seed = seed
         streams = np.random.SeedSequence(seed).spawn(self.num_envs)
-        seeds = [(int(stream.generate_state(1)[0]),) for stream in streams]
+        seeds = [(narrowed(int(stream.generate_state(1)[0]), self._task),) for stream in streams]
         return self._stack(self._envs.call("reset", seeds))
 
     def step(self, action: Nest) -> Step:
@@ -77,6 +87,12 @@ class GymnasiumEnv(TensorEnv):
 
     def call(self, name: str, *arguments: Any) -> list[Any]:
         return self._envs.call("call", [(name, *arguments)] * self.num_envs)
+
+    def _tell_copies(self, method: str, *arguments: Any) -> list[Any]:
+        has_failed = isinstance(self._envs, WorkerPool) and not self._envs.workers
+        if has_failed or not self._has_parts_to_tell:
+            return []
+        return self._envs.call(method, [arguments] * self.num_envs)
 
     def state_dict(self) -> dict[str, Any]:
         snapshots = self._envs.call("snapshot", [()] * self.num_envs)

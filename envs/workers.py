@@ -6,7 +6,6 @@ would import the main script again, and torch with it, and cannot start from a d
 
 import contextlib
 import os
-import random
 import signal
 import subprocess
 import sys
@@ -18,9 +17,9 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from refrl.envs._seeding import SeedsTorch, seed_process
 from refrl.envs.group import EnvGroup
 from refrl.envs.task import Task
 from refrl.errors import InputError, RefrlError
@@ -143,6 +142,7 @@ def serve(descriptor: int, parent: int) -> None:
     # A child of the env that held the connection open would hide this worker's death.
     os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=connection.close)
+    sys.meta_path.insert(0, SeedsTorch())
 
     with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
         spec, task, indices, num_envs, render = connection.recv().fn
@@ -157,8 +157,7 @@ def serve(descriptor: int, parent: int) -> None:
         while True:
             method, arguments = connection.recv()
             if method == "reset":  # For envs that draw from the global generators.
-                random.seed(arguments[0][0])
-                np.random.seed(arguments[0][0])
+                seed_process(arguments[0][0])
             connection.send(_attempt(indices, group.call, method, arguments))
 
 

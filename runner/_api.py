@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError
 from refrl.runner.console import say
-from refrl.runner.output.folder import read_summary
+from refrl.runner.output.folder import _score_of, read_summary
 from refrl.runner.settings._keywords import as_overrides, check_importable
 from refrl.runner.settings.compose import _as_current, config_loader, explained
 
@@ -23,7 +23,13 @@ class Result:
 
     @property
     def eval_return(self) -> float:
+        """None with `eval.episodes=0`."""
         return self.summary["eval_return"]
+
+    @property
+    def score(self) -> float | None:
+        """`eval_return`, or with `eval.episodes=0` the mean of the last training returns."""
+        return _score_of(self.summary)
 
     def policy(self, best: bool = False, **options: Any) -> Any:
         """As `refrl.load_policy` gives it."""
@@ -32,7 +38,9 @@ class Result:
         return load_policy(self.folder, best=best, **options)
 
     def __repr__(self) -> str:
-        return f"Result(eval_return={self.eval_return:g}, folder={str(self.folder)!r})"
+        name = "score" if self.eval_return is None else "eval_return"
+        value = None if self.score is None else f"{self.score:g}"
+        return f"Result({name}={value}, folder={str(self.folder)!r})"
 
 
 def run_from_python(

@@ -5,6 +5,7 @@ from typing import Any
 
 from refrl._remembering import Remembering, changed, restore
 from refrl.agents.base import Agent
+from refrl.errors import InputError
 from refrl.keys import Real
 from refrl.runner.collect.episodes import Episode
 from refrl.runner.console import say
@@ -66,6 +67,10 @@ class StopAtReturn(Hook):
     def __init__(self, threshold: Real) -> None:
         self.threshold = threshold
         self.reached = False
+
+    def on_start(self, run: Run) -> None:
+        if not run._loop.config.eval.episodes:
+            raise InputError("StopAtReturn reads eval/return, and eval.episodes=0 turns that off.")
 
     def on_report(self, run: Run, row: dict[str, float]) -> None:
         if not self.reached and "eval/return" in row and row["eval/return"] >= self.threshold:

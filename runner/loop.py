@@ -13,6 +13,7 @@ from refrl.runner._hooked import Hooks, warn_of_unsaved
 from refrl.runner.collect.collector import Collector, CollectorLost
 from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.collect.meters import UpdateMeter, check_weights
+from refrl.runner.console import warn
 from refrl.runner.interrupts import Interrupts, Stopped
 from refrl.runner.output.record import RunRecord
 
@@ -36,7 +37,8 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.steps: int = self.config.steps
-        self.intervals = {name: self.config[name].every for name in ("log", "eval", "checkpoint")}
+        names = ("log", *["eval"] * bool(self.config.eval.episodes), "checkpoint")
+        self.intervals = {name: self.config[name].every for name in names}
         action_repeat = 1 if self.config.offline else self.config.env.action_repeat
         self.agent.progress = Progress(0, self.config.schedule_steps or self.steps, action_repeat)
         self.hooks.join(self)
@@ -85,7 +87,7 @@ class Loop:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            if name not in ("buffer", "hooks") or name in state:
+            if name not in ("buffer", "hooks", "evaluator") or name in state:
                 part.load_state_dict(state[name])
         load_globals_state(state["global_random"])
         self.agent.progress = self.agent.progress._replace(schedule_steps=state["schedule_steps"])
@@ -95,7 +97,7 @@ class Loop:
             self._stop_at(state["stop_at"])
 
     def _parts(self) -> dict[str, Any]:
-        names = ("agent", "buffer", "hooks", "collector", "meter", "record")
+        names = ("agent", "buffer", "hooks", "collector", "evaluator", "meter", "record")
         return {name: getattr(self, name) for name in names}
 
     def _move_to(self, step: int) -> None:
@@ -134,6 +136,8 @@ class Loop:
         if "log" in due:
             row |= self.collector.metrics() | self.meter.take() | self.buffer.metrics()
             row |= {"train/updates": self.agent.updates}
+            for caution in self.agent.cautions_from(row):
+                warn(caution)
         if row:
             self.hooks.on_report(row)
             self.record.log(row, video)

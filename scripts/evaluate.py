@@ -1,26 +1,31 @@
 """Scores a run's policy on fresh episodes, and gives the means with 95% confidence intervals."""
 
 import argparse
+import copy
 import json
 import math
 import re
 import sys
 from contextlib import redirect_stdout
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from refrl.errors import InputError, RefrlError
+from refrl.errors import InputError, RefrlError, did_you_mean
 from refrl.scripts.intervals import Estimate, share_interval, t_interval
 from refrl.scripts.tables import estimate_cells, markdown_table
 
 JSON_VERSION = 1
 ALL_TASKS = "mean of tasks"
+OWN_VALUES = ("return", "length", "raw_return")
+KEYS = ("eval.kwargs", "eval.wrappers", "eval.num_envs", "eval.backend", "eval.max_steps")
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("run", metavar="RUN", help="a run's folder, or a policy file")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help=f"for another task: {', '.join(KEYS)}")
     add("--best", action="store_true", help="take the best policy, not the last")
     add("--episodes", type=int, metavar="N", help="of each task (default: the run's eval.episodes)")
     add("--seed", type=int, default=0, metavar="N", help="picks the episodes (default: 0)")
@@ -33,7 +38,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
     add("--untrusted", action="store_true", help="allow only refrl's and gymnasium's classes")
     add("--json", action="store_true", help="print JSON, with every episode")
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_intermixed_args(argv)
     try:
         _check(arguments)
         with redirect_stdout(sys.stderr):  # An env's own prints would spoil the JSON.
@@ -50,8 +55,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("--seed must be at least 0.")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", arguments.device):
         raise InputError(f"--device must be auto, cpu, cuda or cuda:N, not {arguments.device}.")
-    if {"return", "length"} & set(arguments.info_keys):
-        raise InputError("--info-keys cannot name return or length, which are always shown.")
+    if set(OWN_VALUES) & set(arguments.info_keys):
+        raise InputError("--info-keys cannot name a return or the length, which are always shown.")
     if video := arguments.video:
         arguments.video = video = video.expanduser()
         if video.suffix != ".mp4" or video.exists():
@@ -81,9 +86,11 @@ def evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         config["eval"]["deterministic"] and not arguments.stochastic
     )
     info_keys = list(dict.fromkeys([*config["log"]["info_keys"], *arguments.info_keys]))
+    evaluation = _overridden(config["eval"], getattr(arguments, "overrides", []))
     episodes = play_saved(
         saved,
-        episodes=arguments.episodes or config["eval"]["episodes"],
+        evaluation=evaluation,
+        episodes=arguments.episodes or config["eval"]["episodes"] or 10,
         seed=arguments.seed,
         deterministic=deterministic,
         device=configure_torch(arguments.device, config["threads"]),
@@ -99,12 +106,45 @@ def evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         "deterministic": deterministic,
         "plan": agent.plans if isinstance(agent, TDMPC2) else None,
         "video": arguments.video and str(arguments.video),
+        "task": {
+            f"eval.{key}": value
+            for key in ("kwargs", "wrappers")
+            if (value := (config["eval"] | evaluation).get(key))
+        },
         "scores": scores(episodes),
         "episodes": {
             task: [{k: None if math.isnan(v) else v for k, v in e.items()} for e in played]
             for task, played in episodes.items()
         },
     }
+
+
+def _overridden(stored: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+    """The keys of `eval` that the overrides change, which are written as for train.py."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    from refrl.runner.settings.compose import explained
+    from refrl.runner.settings.rules import RULES, _applied
+
+    changed: dict[str, Any] = {}
+    with explained():
+        parsed = OverridesParser.create().parse_overrides(overrides)
+    for override in parsed:
+        key, _, argument = override.key_or_group.partition(".kwargs.")
+        key += ".kwargs" * bool(argument)
+        if key not in KEYS or override.is_sweep_override() or override.is_delete():
+            raise InputError(
+                f"{override.input_line} cannot apply.{did_you_mean(key, KEYS)} Give one value to "
+                f"{', '.join(KEYS)}, as in +eval.kwargs.g=12."
+            )
+        name, value = key.removeprefix("eval."), override.value()
+        if argument:
+            *sections, last = argument.split(".")
+            held = changed.setdefault(name, copy.deepcopy(stored.get(name, {})))
+            reduce(lambda parent, x: parent.setdefault(x, {}), sections, held)[last] = value
+        else:
+            changed[name] = _applied(RULES[key], key, value)
+    return changed
 
 
 def scores(episodes: dict[str, list[dict[str, float]]]) -> list[dict[str, Any]]:
@@ -120,7 +160,7 @@ def scores(episodes: dict[str, list[dict[str, float]]]) -> list[dict[str, Any]]:
     for task, played in episodes.items():
         for name in played[0]:
             values = [episode[name] for episode in played if not math.isnan(episode[name])]
-            is_share = name not in ("return", "length") and set(values) <= {0, 1}
+            is_share = name not in OWN_VALUES and set(values) <= {0, 1}
             interval = share_interval if is_share else t_interval
             add(task, name, len(values), interval(values) if values else None)
     if len(episodes) > 1:
@@ -142,6 +182,8 @@ def as_text(result: dict[str, Any]) -> str:
         markdown_table(["task", "value", "episodes", "mean", "95% interval"], rows),
         "\nThe intervals are over this one policy's episodes, not over training seeds.",
     ]
+    if task := result.get("task"):
+        lines.append(f"The task differs from training's by {json.dumps(task, ensure_ascii=False)}")
     for row in result["scores"]:
         if (missing := len(result["episodes"].get(row["task"], ())) - row["episodes"]) > 0:
             lines.append(f"{missing} episode(s) of {row['task']} never reported {row['name']!r}.")

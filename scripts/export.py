@@ -80,6 +80,9 @@ def export(
     ]
     if outside:
         print(f"Not inside, so yours to apply: {', '.join(outside)}")
+    if saved._statistics:
+        place = "metadata" if format == "onnx" else "extra files"
+        print(f"The wrappers' statistics from training are in its {place}, as statistics.json.")
 
 
 if __name__ == "__main__":

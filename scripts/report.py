@@ -11,28 +11,34 @@ from refrl.files import replacing
 from refrl.scripts import report_text
 from refrl.scripts.intervals import bootstrap_curve
 from refrl.scripts.report_groups import Group, group_runs
-from refrl.scripts.report_runs import find_runs, read_run
+from refrl.scripts.report_runs import _read_config, find_runs, read_run
 
 MARK = "<!-- refrl report, format version 1 -->"
 FILES = ("report.md", "scores.csv", "runs.csv", "curves.csv", "curves.png")
+UNEVALUATED = "train/recent_return"  # The score of a run with eval.episodes=0.
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, or a folder of runs")
-    add("--metric", default="eval/return", help="the value to compare (default: eval/return)")
+    add("--metric", help=f"the value to compare (default: eval/return, or else {UNEVALUATED})")
     add("--ignore", nargs="+", default=[], metavar="KEY", help="keys that may differ in a group")
     add("--out", type=Path, default=Path("outputs/report"), help="default: outputs/report")
     arguments = parser.parse_args(argv)
     folders, out = [path.expanduser() for path in arguments.folders], arguments.out.expanduser()
     try:
         _check_out(out)
-        groups = read_groups(folders, arguments.metric, arguments.ignore)
-        print(write_report(groups, arguments.metric, out))
+        metric = arguments.metric or _default_metric(folders)
+        print(write_report(read_groups(folders, metric, arguments.ignore), metric, out))
     except RefrlError as error:
         sys.exit(f"Error: {error}")
     print(f"\nWrote {', '.join(FILES)} in {out}")
+
+
+def _default_metric(folders: Sequence[Path]) -> str:
+    configs = (_read_config(path / "config.yaml") for path in find_runs(folders))
+    return "eval/return" if any(x.get("eval.episodes", 1) for x in configs) else UNEVALUATED
 
 
 def read_groups(folders: Sequence[Path], metric: str, ignore: Sequence[str] = ()) -> list[Group]:

@@ -96,11 +96,20 @@ def _notes(groups: Sequence[Group]) -> list[str]:
             "With few seeds, bootstrap intervals are too narrow: a mean's holds the true one "
             "about 75% of the time with 3 seeds, and 85% with 5."
         )
+    if any(group.settings.get("eval.episodes") == 0 for group in groups):
+        notes.append(
+            "A run with eval.episodes=0 has no eval/return. Its score is train/recent_return, of "
+            "its last training episodes, with exploration."
+        )
     for group in (group for group in groups if group.counted):
         name = f"{group.label} on {group.env}"
         notes += [
             f"{name}: seed {run.seed} {text}." for run in group.counted for text in run.breaks
         ]
+        if group.settings.get("eval.reuse_env"):
+            notes.append(f"{name}: it was evaluated in its training env.")
+        if group.settings.get("eval.kwargs") or group.settings.get("eval.wrappers"):
+            notes.append(f"{name}: it was evaluated on another task than it trained on.")
         if any(word == "failed" for _, word in group.left_out):
             notes.append(f"{name}: leaving out failed runs may flatter it.")
         if not group.aligned:

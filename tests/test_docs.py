@@ -59,6 +59,7 @@ def test_every_scripts_command_is_understood(monkeypatch, tmp_path, script, argu
         raise Parsed
 
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_intermixed_args", parse_and_stop)
     with pytest.raises(Parsed):
         import_module(f"refrl.scripts.{script.replace('benchmark', 'benchmark.cli')}").main()
 

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl._images import shifted_paths
 from refrl._joining import joined
 from refrl.agents import _parts
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
@@ -18,6 +19,7 @@ from refrl.agents.optimizer import _Betas
 from refrl.agents.tdmpc2.learner import Learner, Noise
 from refrl.agents.tdmpc2.model import MODEL_SIZES, SIMNORM_GROUP, Sizes, WorldModel
 from refrl.agents.tdmpc2.planner import Planner
+from refrl.agents.tdmpc2.two_hot import _LARGEST
 from refrl.buffers import ReplayBuffer
 from refrl.errors import InputError
 from refrl.keys import (
@@ -129,7 +131,8 @@ class TDMPC2(Agent):
             actor_hidden=actor_hidden,
             critic_hidden=critic_hidden,
         )
-        self.image_shift = image_shift if _parts.has_images(observation_space) else 0
+        self._shifted_paths = shifted_paths(observation_space)
+        self.image_shift = image_shift if self._shifted_paths else 0
         self.learner = Learner(
             self.model,
             lr=lr,
@@ -180,6 +183,15 @@ class TDMPC2(Agent):
             action = self.model.policy(z, task, noise)[0]
         return Decision(action, state, {})
 
+    def cautions_from(self, row: dict[str, float]) -> list[str]:
+        if not row.get("train/beyond_range"):
+            return []
+        return [
+            f"Some rewards or values are beyond ±{_LARGEST:,.0f}, the most that TD-MPC2 can "
+            "represent, and are learned as that. train/beyond_range has their share. Scale the "
+            "rewards down with a wrapper in env.train_wrappers."
+        ]
+
     def prepare_export(self) -> bool:
         """An export holds the policy prior alone."""
         planned, self.plans = self.plans, False
@@ -209,7 +221,7 @@ class TDMPC2(Agent):
         obs, task = self._split(map_leaves(lambda x: x.flatten(0, 1), batch.obs))
         if self.image_shift:
             shift = self.random.integers(2 * self.image_shift + 1, (len(task), 2), self.device)
-            obs = random_shift(obs, shift - self.image_shift)
+            obs = random_shift(obs, shift - self.image_shift, self._shifted_paths)
         batch = batch._replace(obs=map_leaves(lambda x: x.unflatten(0, steps), obs))
         if self._rate_falls():
             self._follow_schedule()

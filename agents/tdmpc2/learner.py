@@ -116,6 +116,8 @@ class Learner(nn.Module):
         q = two_hot.decode(q_logits.detach())
         td_error = (decay[:-1] * (q - target).abs().amax(0)).sum(0) / decay[:-1].sum()
         metrics = {f"loss/{name}": loss.detach() for name, loss in losses.items()}
+        beyond = torch.maximum(target.abs(), batch.reward.abs()) > two_hot._LARGEST
+        metrics["train/beyond_range"] = beyond.float().mean()
         return td_error, {**metrics, "train/value": q.mean(), "train/q_scale": self.q_scale.clone()}
 
     def _step_model(self, loss: Tensor) -> None:

@@ -1,10 +1,13 @@
 """Regression as classification, over bins that are evenly spaced on a symmetric log scale."""
 
+import math
+
 import torch
 from torch import Tensor
 
 BINS = 101
 LIMIT = 10.0  # The outermost bins are at ± this, on the log scale.
+_LARGEST = math.expm1(LIMIT)
 
 
 def encode(value: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Drives a user's simulator that is already batched and returns tensors.
 
-Two conventions are understood, and both reset an env inside the step that ends its episode.
-ManiSkill's `ManiSkillVectorEnv` then adds `final_observation` and `final_info` to the info. Isaac
-Lab adds `final_obs` to a dict that it reuses, so an old one stays there on later steps.
+Three conventions are understood. ManiSkill's `ManiSkillVectorEnv` resets an env inside the step
+that ends its episode, and adds `final_observation` and `final_info` to the info. Isaac Lab does the
+same with `final_obs`, in a dict that it reuses, so an old one stays there on later steps. mjlab,
+with `cfg.auto_reset` off, waits for `reset(env_ids=...)`.
 """
 
 import warnings
@@ -15,20 +16,24 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
-from refrl.envs._privileged import split_space
+from refrl.envs._privileged import split_space, text_keys, without
+from refrl.envs._seeding import narrowed
+from refrl.envs._statistics import Statistics, WrapperStatistics
+from refrl.envs._tensor_codecs import Encode
 from refrl.envs.actions import ActionCodec
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.observations import ObservationCodec
 from refrl.envs.packing import pack, unpack
+from refrl.envs.spaces import subspaces
 from refrl.envs.task import Task
 from refrl.errors import InputError
-from refrl.nested import Nest, leaves, named_leaves, where_rows
+from refrl.nested import Nest, leaves, map_leaves, named_leaves, where_rows
 
 _LAST_OBSERVATION_FIX = (
     "Learning needs it at a time limit, and the reset observation cannot stand in. Reset within "
     "the step, and put a copy of the whole batch's observations from before the reset in "
     "info['final_obs']. In Isaac Lab, set cfg.compute_final_obs = True. In ManiSkill, return "
-    "ManiSkillVectorEnv(env, auto_reset=True)."
+    "ManiSkillVectorEnv(env, auto_reset=True). In mjlab, set cfg.auto_reset = False."
 )
 
 
@@ -50,20 +55,45 @@ class SimulatorAdapter(TensorEnv):
         self._env, self._task = env, task
         self.num_envs = num_envs
         self.device = torch.device(device)
-        self._simulator_device = torch.device(_attribute(env, "device"))
-        limit = _attribute(env, "max_episode_length") or getattr(
-            _attribute(env, "spec"), "max_episode_steps", None
-        )
-        self.max_episode_steps = int(limit) if limit else None
         self._closed = False
+        self.max_episode_steps = self._time_limit()
         self._check_settings()
 
-        space = _attribute(env, "single_observation_space")
-        self.raw_observation_space, self.privileged_keys = split_space(space, task)
-        self.observation_space = ObservationCodec(self.raw_observation_space).space
-        self.raw_action_space = actions = _attribute(env, "single_action_space")
-        codec = ActionCodec(actions, task.clip_actions)
-        self.action_space = codec.space
+        space = _as_gymnasium(_attribute(env, "single_observation_space"))
+        self._text_keys = text_keys(space)
+        space, self.privileged_keys = split_space(without(space, self._text_keys), task)
+        self.raw_observation_space = space
+        self.observation_space = ObservationCodec(space, task.read_as).space
+        self._encoder = Encode(space, task.read_as).to(self.device)
+        self.raw_action_space = _as_gymnasium(_attribute(env, "single_action_space"))
+        self.action_space = ActionCodec(self.raw_action_space).space
+        self._wrappers = WrapperStatistics(env)
+        self._connect()
+
+    def _time_limit(self) -> int | None:
+        limits = [
+            _attribute(self._env, name) for name in ("max_episode_length", "_max_episode_steps")
+        ]
+        limits.append(getattr(_attribute(self._env, "spec"), "max_episode_steps", None))
+        return next(map(int, filter(None, limits)), None)
+
+    def _connect(self) -> None:
+        """Find out how the simulator resets, and how it takes actions."""
+        env, actions = self._env, self.raw_action_space
+        settings = _attribute(env, "cfg")
+        self._resets_by_ids = getattr(settings, "auto_reset", None) is False
+        mode = (_attribute(env, "metadata") or {}).get("autoreset_mode", AutoresetMode.SAME_STEP)
+        if not self._resets_by_ids and (
+            AutoresetMode(mode) != AutoresetMode.SAME_STEP
+            or _attribute(env, "auto_reset") is False
+            or not getattr(settings, "compute_final_obs", not hasattr(settings, "auto_reset"))
+        ):
+            raise self._error(
+                "is not set to give an episode's last observation in the step that resets it. "
+                + _LAST_OBSERVATION_FIX
+            )
+        self._simulator_device = torch.device(_attribute(env, "device"))
+        codec = ActionCodec(actions, self._task.clip_actions)
         if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete):
             self._action_start = torch.tensor(codec.start, device=self._simulator_device)
         elif isinstance(actions, spaces.Box) and actions.low.dtype.kind == "f":
@@ -84,53 +114,39 @@ class SimulatorAdapter(TensorEnv):
                 f"has {own} envs, but env.num_envs is {self.num_envs}. Set env.num_envs={own}, or "
                 "give its factory a num_envs argument."
             )
-        for key, is_set in [
-            ("env.action_repeat", task.action_repeat != 1),
-            ("env.max_episode_steps", task.max_episode_steps not in (None, self.max_episode_steps)),
-            ("env.wrappers", bool(task.wrappers)),
-            ("env.obs", task.obs != "state"),
-        ]:
-            if is_set:
-                raise self._error(
-                    f"steps, resets and observes by itself, so {key} cannot apply. Remove that "
-                    "key, and configure the simulator in its factory or with env.kwargs."
-                )
-        mode = (_attribute(env, "metadata") or {}).get("autoreset_mode", AutoresetMode.SAME_STEP)
-        if (
-            AutoresetMode(mode) != AutoresetMode.SAME_STEP
-            or _attribute(env, "auto_reset") is False
-            or getattr(_attribute(env, "cfg"), "compute_final_obs", None) is False
-        ):
+        for key in _keys_that_need_copies(task, self.max_episode_steps):
             raise self._error(
-                "is not set to give an episode's last observation in the step that resets it. "
-                + _LAST_OBSERVATION_FIX
+                f"steps, resets and observes by itself, so {key} cannot apply. Remove that "
+                "key, and configure the simulator in its factory or with env.kwargs."
             )
 
     def reset(self, seed: int) -> Nest:
-        obs, _ = self._env.reset(seed=seed)
-        return self._encode(obs, self.raw_observation_space, self.observation_space)
+        obs, _ = self._env.reset(seed=narrowed(seed, self._task, self.num_envs))
+        return self._encode(obs)
 
     def step(self, action: Tensor) -> Step:
         raw_obs, reward, terminated, truncated, info = self._env.step(self._decode(action))
+        reward = self._per_env(reward, "the reward", torch.float32)
         terminated = self._per_env(terminated, "terminated", torch.bool)
         truncated = self._per_env(truncated, "truncated", torch.bool)
         ended = terminated | truncated
+        values = self._read_info(info)
+        if "final_info" in info:
+            values = where_rows(ended, self._read_info(info["final_info"]), values)
 
-        obs = next_obs = self._encode(raw_obs, self.raw_observation_space, self.observation_space)
+        obs = next_obs = self._encode(raw_obs)
         raw_last = info.get("final_obs", info.get("final_observation"))
-        if raw_last is not None and not _share_memory(raw_last, raw_obs):
-            last = self._encode(raw_last, self.raw_observation_space, self.observation_space)
-            next_obs = where_rows(ended, last, obs)
+        if self._resets_by_ids:
+            if len(ids := ended.nonzero()[:, 0]):  # It waits for the device, as mjlab's step does.
+                first, _ = self._env.reset(env_ids=ids.to(self._simulator_device))
+                obs = where_rows(ended, self._encode(first), obs)
+        elif raw_last is not None and not _share_memory(raw_last, raw_obs):
+            next_obs = where_rows(ended, self._encode(raw_last), obs)
         elif ended.any():  # The only wait for the device.
             how = "not given" if raw_last is None else "overwritten by the reset"
             raise self._error(
                 f"ended an episode, and its last observation was {how}. {_LAST_OBSERVATION_FIX}"
             )
-
-        values = self._read_info(info)
-        if "final_info" in info:
-            values = where_rows(ended, self._read_info(info["final_info"]), values)
-        reward = self._per_env(reward, "the reward", torch.float32)
         return Step(next_obs, reward, terminated, truncated, obs, values)
 
     def _decode(self, action: Tensor) -> Tensor:
@@ -143,28 +159,30 @@ class SimulatorAdapter(TensorEnv):
             action = action + self._action_start
         return action.reshape(self.num_envs, *(self.raw_action_space.shape or ()))
 
-    def _encode(self, value: Any, raw: Any, space: Any, path: str = "observation") -> Nest:
-        """`ObservationCodec.encode` for a batch, from the space `raw` to `space`."""
-        if isinstance(raw, spaces.Dict):
-            if not isinstance(value, Mapping) or any(key not in value for key in raw):
-                raise self._error(f"must return {path} as a dict with the keys {list(raw)}.")
-            return {
-                str(key): self._encode(value[key], part, space[str(key)], f"{path}[{key!r}]")
-                for key, part in raw.items()
-            }
-        if not isinstance(raw, spaces.Box):
-            raise self._error(f"declares {path} as {raw}. Use Box spaces, alone or in a Dict.")
-        shape = (self.num_envs, *raw.shape)
+    def _encode(self, raw_obs: Any) -> Nest:
+        encoded = self._encoder(self._copied(raw_obs, self.raw_observation_space, "observation"))
+        return map_leaves(Tensor.contiguous, encoded)
+
+    def _copied(self, value: Any, space: Any, path: str) -> Any:
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            parts = subspaces(space)
+            held = (
+                value
+                if isinstance(value, Mapping)
+                else range(len(value) * isinstance(value, tuple))
+            )
+            if any(key not in held for key in parts):
+                raise self._error(f"must return {path} as a dict with the keys {list(parts)}.")
+            return {k: self._copied(value[k], part, f"{path}[{k!r}]") for k, part in parts.items()}
+        return self._tensor(value, path, space.shape)
+
+    def _tensor(self, value: Any, path: str, shape: tuple[int, ...]) -> Tensor:
+        shape = (self.num_envs, *shape)
         if not isinstance(value, Tensor) or value.shape != shape:
             raise self._error(
                 f"must return {path} as a tensor of shape {shape}, not {_form(value)}."
             )
-        is_image = len(space.shape) == 3
-        if is_image and raw.shape[-2:] != space.shape[-2:]:
-            value = value.movedim(-1, -3)
-        dtype = torch.uint8 if is_image else torch.float32
-        value = value.detach().to(self.device, dtype, copy=True)
-        return value.reshape(self.num_envs, *space.shape).contiguous()
+        return value.detach().to(self.device, copy=True)
 
     def _per_env(self, value: Any, name: str, dtype: torch.dtype) -> Tensor:
         if not isinstance(value, Tensor) or value.shape not in [
@@ -194,6 +212,21 @@ class SimulatorAdapter(TensorEnv):
             raise self._error(f"has no {name} for call_envs.")
         return [found(*arguments) if arguments or callable(found) else found]
 
+    def _tell_copies(self, method: str, *arguments: Any) -> list[Any]:
+        return [getattr(self, method)(*arguments)]
+
+    def _read_statistics(self) -> Statistics:
+        return self._wrappers.read()
+
+    def _write_statistics(self, statistics: Statistics, copies: int) -> None:
+        self._wrappers.write(statistics)
+
+    def _begin_evaluation(self, statistics: Statistics) -> None:
+        self._wrappers.freeze(statistics)
+
+    def _end_evaluation(self) -> None:
+        self._wrappers.thaw()
+
     def state_dict(self) -> dict[str, Any]:
         # Only the outermost object is asked, since a wrapper may hold state of its own.
         if not (hasattr(self._env, "state_dict") and hasattr(self._env, "load_state_dict")):
@@ -222,11 +255,37 @@ class SimulatorAdapter(TensorEnv):
             self._env.close()
 
 
+def _keys_that_need_copies(task: Task, own_limit: int | None) -> list[str]:
+    """Those that are set, and that only an env of its own for each copy can honour."""
+    keys = {
+        "env.action_repeat": task.action_repeat != 1,
+        "env.max_episode_steps": task.max_episode_steps not in (None, own_limit),
+        "env.wrappers": task.wrappers,
+        "env.train_wrappers": task.train_wrappers,
+        "eval.wrappers": task.eval_wrappers,
+        "env.obs": task.obs != "state",
+    }
+    return [key for key, is_set in keys.items() if is_set]
+
+
 def _attribute(env: Any, name: str) -> Any:
     """From the outermost wrapper that has it, or else the simulator. None if none has."""
-    inner = getattr(env, "env", None) or getattr(env, "unwrapped", env)
+    inners = (getattr(env, link, None) for link in ("env", "_env", "unwrapped"))
+    inner = next((x for x in inners if x is not None), env)
     value = getattr(env, name, None)
     return value if value is not None or inner is env else _attribute(inner, name)
+
+
+def _as_gymnasium(space: Any) -> Any:
+    """mjlab has classes of its own for a `Box` and a `Dict`."""
+    if isinstance(space, spaces.Space):
+        return space
+    if isinstance(getattr(space, "spaces", None), Mapping):
+        return spaces.Dict({key: _as_gymnasium(part) for key, part in space.spaces.items()})
+    if not hasattr(space, "low"):
+        return space
+    low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
+    return spaces.Box(low.astype(space.dtype), high.astype(space.dtype), dtype=space.dtype)
 
 
 def _share_memory(last: Nest, current: Nest) -> bool:

@@ -47,8 +47,14 @@ def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") 
         return f"it runs only {', '.join(ports)}.{did_you_mean(task.id, ports)}"
     if task.obs != "state":
         return f"it does not render, which env.obs={task.obs} needs."
-    if task.wrappers:
-        return "it cannot apply env.wrappers."
+    for key, is_set in [
+        ("env.wrappers", task.wrappers),
+        ("env.train_wrappers", task.train_wrappers),
+        ("eval.wrappers", task.eval_wrappers),
+        ("env.read_as", task.read_as not in ("auto", "vector")),
+    ]:
+        if is_set:
+            return f"it cannot apply {key}."
     port = ports[task.id]
     for key, given, known in [
         ("env.kwargs", task.kwargs, [field.name for field in fields(port)]),

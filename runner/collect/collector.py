@@ -1,9 +1,13 @@
 """The loop's only source of experience."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from torch import Tensor
+
 from refrl.agents.base import Agent, Decision
+from refrl.envs._statistics import Statistics
 from refrl.envs.base import Step, TensorEnv
 from refrl.errors import RefrlError
 from refrl.nested import Nest, leaves, map_leaves, where_rows
@@ -20,6 +24,8 @@ class Collector:
     """Collects nothing, which is how an offline run goes. Each call counts as one step."""
 
     queued = 0  # Steps whose outcomes wait on the device for `drain`.
+    means: TrainingMeans | None = None
+    _inherited: Statistics | None = None
 
     def watch(self, check: Callable[[], None], show: Callable[[str], None]) -> None:
         """A collector that waits calls `check`, which may raise, and `show`s how far it is."""
@@ -37,6 +43,23 @@ class Collector:
     ) -> None:
         """`next_call` gives the first step after a given one at which a hook may be called."""
 
+    def _statistics(self) -> Statistics:
+        """Those of the training envs' wrappers."""
+        return self._inherited or {}
+
+    def _start_statistics_from(self, statistics: Statistics) -> None:
+        """Before any step is collected."""
+        self._inherited = statistics
+
+    def _log_recent_return(self) -> None:
+        if self.means:
+            self.means._recent = []
+
+    @contextmanager
+    def _lending_envs(self) -> Iterator[None]:
+        """Inside, others may reset and step the training envs."""
+        yield
+
     def drain(self) -> None:
         """Read what is queued. Raises NonFiniteError if an env returned a NaN or infinity."""
 
@@ -45,10 +68,10 @@ class Collector:
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {}
+        return _entry(self._statistics())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        self._inherited = state.get("statistics")
 
 
 class Stepper:
@@ -85,12 +108,14 @@ class Stepper:
             "obs": self.obs,
             "agent_state": self.agent_state,
             "random": self.random.state_dict(),
+            **_entry(self.env._statistics()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """False if the envs cannot be restored, and so need new episodes."""
         self.random.load_state_dict(state["random"])
         if "env" not in state or not self.env.load_state_dict(state["env"]):
+            self.env._start_statistics_from(state.get("statistics", {}))
             return False
         self.obs, self.agent_state = (
             map_leaves(lambda x: x.to(self.env.device, copy=True), state[name])
@@ -101,6 +126,8 @@ class Stepper:
 
 class LocalCollector(Collector):
     """Steps envs that belong to this process, by one decision a call."""
+
+    means: TrainingMeans
 
     def __init__(
         self,
@@ -145,6 +172,39 @@ class LocalCollector(Collector):
     def _serve_hooks(self, next_call: Any, on_episodes: Any) -> None:
         self.means._on_episodes = on_episodes
 
+    def _statistics(self) -> Statistics:
+        return self.env._statistics()
+
+    def _start_statistics_from(self, statistics: Statistics) -> None:
+        if statistics.keys() & self._statistics().keys():
+            self.env._start_statistics_from(statistics)
+            self.stepper.restart(self.seed)
+
+    @contextmanager
+    def _lending_envs(self) -> Iterator[None]:
+        """Their episodes go on afterwards if they can be restored. Call `drain` first."""
+        state = self.env.state_dict()
+        try:
+            yield
+        finally:
+            self._take_back(state)
+
+    def _take_back(self, state: dict[str, Any]) -> None:
+        if not self.env.load_state_dict(state):
+            warn(
+                "The env cannot be restored, so each evaluation in it (eval.reuse_env) ends "
+                "training's unfinished episodes, which are marked as truncated."
+            )
+            self._start_new_episodes()
+
+    def _start_new_episodes(self) -> None:
+        self.buffer.end_episodes()
+        self.tracker.running[:] = self.tracker._fresh
+        self.stepper.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+        self.stepper.agent_state = map_leaves(
+            Tensor.clone, self.stepper.agent.initial_state(self.env.num_envs)
+        )
+
     def drain(self) -> None:
         self.queued = 0
         self.means._add_drained(self.tracker, self.env.task_names)
@@ -173,8 +233,11 @@ class LocalCollector(Collector):
                 else "The checkpoint's envs were shared out among samplers, so unfinished episodes "
                 "are marked as truncated and new ones start."
             )
-            self.buffer.end_episodes()
-            self.stepper.obs = self.env.reset(derive_seed(self.seed, "env", self.step))
+            self._start_new_episodes()
+
+
+def _entry(statistics: Statistics) -> dict[str, Any]:
+    return {"statistics": statistics} if statistics else {}
 
 
 def _tell(listeners: list[Callable[..., None]], block: dict[str, Nest], device: Any) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from refrl.envs import _scores
 from refrl.envs.base import Step
 from refrl.errors import NonFiniteError
 from refrl.nested import Nest, leaves
@@ -18,10 +19,28 @@ from refrl.runner.console import warn
 Episode = dict[str, float]
 # Observations of up to so many numbers are queued whole, which is quicker than summing them.
 LARGEST_KEPT = 512
+# The score of a run that does not evaluate.
+RECENT, RECENT_EPISODES = "train/recent_return", 100
+_CUT = "ends an episode and resets the env before its game is over, so {} covers only that part."
+_NOTICES = {
+    _scores.CHANGES_REWARDS: (
+        "A wrapper changes the rewards, and so the returns that are reported. eval/raw_return has "
+        "the task's own. To shape only what is learned from, use env.train_wrappers."
+    ),
+    _scores.MOVES_ENDS: (
+        "A wrapper changes where episodes end, and so the returns that are reported. "
+        "eval/raw_return is over the task's own. To shape only what is learned from, use "
+        "env.train_wrappers."
+    ),
+    _scores.CUTS_RAW_GAME: f"A wrapper {_CUT.format('even eval/raw_return')}",
+    _scores.CUTS_SCORED_GAME: f"A wrapper in env.train_wrappers {_CUT.format('train/return')}",
+}
 
 
 class EpisodeTracker:
     """`record` only queues a few numbers per env. `drain` reads the queue from the device."""
+
+    _score_keys = _scores.SCORE  # Of the info. They stand in for the reward and the ends.
 
     def __init__(
         self, num_envs: int, action_repeat: int, info_keys: Sequence[str], first_env: int = 0
@@ -34,6 +53,8 @@ class EpisodeTracker:
         self.running = np.tile(self._fresh, (num_envs, 1))
         self._queue: list[list[Tensor]] = []
         self._steps: list[int] = []
+        self._remarks: list[Tensor] = []
+        self._differs_from_raw = False  # Whether wrappers have been seen to change a return.
 
     @property
     def queued(self) -> int:
@@ -53,6 +74,11 @@ class EpisodeTracker:
         observed = (*leaves(acted_on), *leaves(outcome.next_obs))
         sums = [x if x.numel() <= largest_kept else x.flatten(1).sum(1) for x in observed]
         info = [outcome.info[key] for key in self.info_keys]
+        if _scores.REMARKS in outcome.info:
+            self._remarks.append(outcome.info[_scores.REMARKS])
+        if self._score_keys[0] in outcome.info:
+            reward, ended = (outcome.info[key] for key in self._score_keys)
+            return [reward, ended, ended, *info, *sums]
         return [outcome.reward, outcome.terminated, outcome.truncated, *info, *sums]
 
     def _packed(self, acted_on: Nest, outcome: Step) -> list[Tensor]:
@@ -91,7 +117,15 @@ class EpisodeTracker:
                 f"The {source} of {role} {self.first_env + env} was NaN or infinite at step "
                 f"{steps[time]}. Make the env return finite values."
             )
+        self._give_notices()
         return reward, np.logical_or(terminated, truncated), info
+
+    def _give_notices(self) -> None:
+        queued, self._remarks = self._remarks, []
+        remarks = np.bitwise_or.reduce(torch.cat(queued).int().cpu().numpy()) if queued else 0
+        for flag in (flag for flag in _NOTICES if remarks & flag):
+            warn(_NOTICES[flag])
+            self._differs_from_raw |= flag != _scores.CUTS_SCORED_GAME
 
     def _add(self, reward: np.ndarray, info: list[np.ndarray]) -> None:
         """[time, env] steps. They are summed in turn, so no return depends on when it is read."""
@@ -142,9 +176,11 @@ class TrainingMeans(Means):
 
     episodes = 0
     _on_episodes: Callable[[list[Episode]], None] | None = None  # For hooks.
+    _recent: list[float] | None = None  # The last episodes' returns, if their mean is logged.
 
     def add_episode(self, episode: Episode, task: str | None) -> None:
         self.episodes += 1
+        self._remember([episode["return"]])
         if self._on_episodes:
             self._on_episodes([episode])
         self.add(episode_metrics(episode, "train", task))
@@ -153,6 +189,7 @@ class TrainingMeans(Means):
         """Add and count the tracker's new episodes, with the sums that `add_episode` would give."""
         envs, values = tracker._drain()
         self.episodes += len(envs)
+        self._remember(values[-RECENT_EPISODES:, 0].tolist())
         if self._on_episodes:
             self._on_episodes([dict(zip(tracker.names, x, strict=True)) for x in values.tolist()])
         groups = {"": np.ones(len(envs), bool)}
@@ -165,13 +202,18 @@ class TrainingMeans(Means):
                 self._add_many(f"train/{key}{suffix}", column[reported & members])
         return len(envs)
 
+    def _remember(self, returns: list[float]) -> None:
+        if self._recent is not None:
+            self._recent = [*self._recent, *returns][-RECENT_EPISODES:]
+
     def take(self) -> dict[str, float]:
-        return super().take() | {"train/episodes": self.episodes}
+        recent = {RECENT: sum(self._recent) / len(self._recent)} if self._recent else {}
+        return super().take() | {"train/episodes": self.episodes} | recent
 
     def state_dict(self) -> dict[str, Any]:
         """Entries of a collector's state."""
-        return {"means": super().state_dict(), "episodes": self.episodes}
+        return {"means": super().state_dict(), "episodes": self.episodes, "recent": self._recent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["means"])
-        self.episodes = state["episodes"]
+        self.episodes, self._recent = state["episodes"], state.get("recent")

@@ -1,15 +1,19 @@
-"""Scores an agent on envs of its own, leaving training's state and random streams alone."""
+"""Scores an agent on fresh episodes, leaving training's state and random streams alone."""
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from refrl.agents.base import Agent, Mode
-from refrl.envs.base import TensorEnv
+from refrl.envs._scores import RAW_SCORE
+from refrl.envs._statistics import Statistics
+from refrl.envs.base import Step, TensorEnv
+from refrl.nested import Nest
 from refrl.randomness import RandomStream, derive_seed, separate_globals
 from refrl.runner.collect.collector import next_state
 from refrl.runner.collect.episodes import Episode, EpisodeTracker, episode_metrics
@@ -30,10 +34,16 @@ class Evaluator:
     info_keys: Sequence[str] = ()
     max_steps: float = math.inf  # For an episode of an env that has no time limit.
     each_step: Callable[[], None] = lambda: None  # It may raise, to abandon the evaluation.
+    # Training's, at which the wrappers' statistics are held.
+    _statistics: Callable[[], Statistics] = field(default=dict, repr=False)
+    # Surrounds an evaluation in the training envs.
+    _borrowing: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, repr=False)
+    _logs_raw_return: bool = False  # From when a wrapper is first seen to change a return.
 
     def evaluate(self, agent: Agent, step: int, video: Path | None = None) -> dict[str, float]:
         """Means over fresh episodes, which depend on the seed and on `step` alone."""
         with (
+            self._borrowing(),
             separate_globals(derive_seed(self.seed, "evaluation globals", step)),
             ExitStack() as stack,
         ):
@@ -52,11 +62,18 @@ class Evaluator:
         """Each env plays a fixed share. Taking the first to finish would favour short episodes."""
         modes = {module: module.training for module in agent.modules()}
         try:
-            return self._play(agent.eval(), step, film)
+            with self.env._evaluating(self._statistics()):
+                return self._play(agent.eval(), step, film)
         finally:
             agent.train(modes[agent])
             for module, mode in modes.items():
                 module.training = mode
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"logs_raw_return": self._logs_raw_return}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._logs_raw_return = state["logs_raw_return"]
 
     def _play(
         self, agent: Agent, step: int, film: Callable[[np.ndarray], None] | None
@@ -66,37 +83,32 @@ class Evaluator:
         owed = np.resize((self.episodes + np.arange(copies)[::-1]) // copies, count)
         mode: Mode = "greedy" if self.deterministic else "sample"
         random = RandomStream(derive_seed(self.seed, "evaluation actions", step))
-        episodes: list[tuple[int, Episode]] = []
-        restarts: list[int] = []
-        on_host = env.device.type == "cpu"
-        stride = 1 if on_host or film else self._steps_between_reads()
-        while owed.any():  # Once, unless an episode is cut: its env then waits for a reset of all.
+        # The second counts the task's own games, if wrappers may make them differ.
+        tallies = [_Tally(self, owed, raw) for raw in (False, True)[: 1 + env._has_raw_score()]]
+        scored, restarts = tallies[0], list[int]()
+        stride = 1 if env.device.type == "cpu" or film else self._steps_between_reads()
+        # Once, unless an episode is cut: its env then waits for a reset of all.
+        while any(tally.owed.any() for tally in tallies):
             obs = env.reset(derive_seed(self.seed, "evaluation", step, *restarts))
-            restarts = [len(episodes) + 1]
+            restarts = [sum(len(tally.episodes) for tally in tallies) + 1]
             state = agent.initial_state(count)
-            tracker = EpisodeTracker(count, self.action_repeat, self.info_keys)
-            playing = owed > 0
-            while playing.any():
+            for tally in tallies:
+                tally.start()
+            while any(tally.playing.any() for tally in tallies):
                 self.each_step()
                 if film:
                     film(env.render())
                 decision = agent.act(obs, state, mode, random)
                 outcome = env.step(decision.action)
-                if on_host:
-                    tracker.record(obs, outcome, step)
-                else:
-                    tracker._put(tracker._packed(obs, outcome), step)
+                ended = [tally.add(obs, outcome, step, stride) for tally in tallies]
                 obs, state = outcome.obs, next_state(agent, decision, outcome)
-                if tracker.queued < stride:
-                    continue
-                ended, cut = tracker.drain("evaluation env"), self._cut(tracker, playing)
-                for index, episode in ended + cut:
-                    film = None if index == 0 else film  # The video shows one episode.
-                    if playing[index]:
-                        episodes.append((index, episode))
-                        owed[index] -= 1
-                        playing[index] = owed[index] > 0 and index not in dict(cut)
-        return episodes
+                film = None if 0 in ended[-1] else film  # The video shows one game.
+            self._logs_raw_return |= scored.tracker._differs_from_raw
+        if self._logs_raw_return and tallies[1:]:
+            ours, raw = (sorted(tally.episodes, key=lambda pair: pair[0]) for tally in tallies)
+            for (_, episode), (_, game) in zip(ours, raw, strict=True):
+                episode["raw_return"] = game["return"]
+        return scored.episodes
 
     def _steps_between_reads(self) -> int:
         """A read waits for the GPU. Steps past the last episode that counts change no result."""
@@ -106,13 +118,48 @@ class Evaluator:
             return 1
         return min(MOST_UNREAD, -(-self.env.max_episode_steps // self.action_repeat))
 
-    def _cut(self, tracker: EpisodeTracker, playing: np.ndarray) -> list[tuple[int, Episode]]:
-        if self.env.max_episode_steps is not None:
+
+class _Tally:
+    """Takes each env's share of episodes, or with `raw` of the games beneath all wrappers."""
+
+    def __init__(self, evaluator: Evaluator, owed: np.ndarray, raw: bool) -> None:
+        self.evaluator, self.owed, self.raw = evaluator, owed.copy(), raw
+        self.episodes: list[tuple[int, Episode]] = []
+        # A wrapper's time limit need not end the game beneath it.
+        self.may_be_endless = raw or evaluator.env.max_episode_steps is None
+
+    def start(self) -> None:
+        info_keys = () if self.raw else self.evaluator.info_keys
+        self.tracker = EpisodeTracker(len(self.owed), self.evaluator.action_repeat, info_keys)
+        if self.raw:
+            self.tracker._score_keys = RAW_SCORE
+        self.playing = self.owed > 0
+
+    def add(self, obs: Nest, outcome: Step, step: int, stride: int) -> list[int]:
+        """Returns the envs that were found to have ended. They are read every `stride` steps."""
+        tracker = self.tracker
+        if self.evaluator.env.device.type == "cpu":
+            tracker.record(obs, outcome, step)
+        else:
+            tracker._put(tracker._packed(obs, outcome), step)
+        if tracker.queued < stride:
             return []
-        endless = (playing & (tracker.running[:, 1] >= self.max_steps)).nonzero()[0].tolist()
+        ended, cut = tracker.drain("evaluation env"), self._cut()
+        for index, episode in ended + cut:
+            if self.playing[index]:
+                self.episodes.append((index, episode))
+                self.owed[index] -= 1
+                self.playing[index] = self.owed[index] > 0 and index not in dict(cut)
+        return [index for index, _ in ended + cut]
+
+    def _cut(self) -> list[tuple[int, Episode]]:
+        if not self.may_be_endless:
+            return []
+        most = max(self.evaluator.max_steps, self.evaluator.env.max_episode_steps or 0)
+        endless = (self.playing & (self.tracker.running[:, 1] >= most)).nonzero()[0].tolist()
         if endless:
             warn(
-                f"An evaluation episode was cut at eval.max_steps={self.max_steps}, as the env has "
-                "no time limit. Set one with env.max_episode_steps."
+                f"An evaluation episode was cut at eval.max_steps={most}, as the env has no time "
+                "limit. Set one with env.max_episode_steps."
             )
-        return [(index, tracker.close(index)) for index in endless]
+        return [(index, self.tracker.close(index)) for index in endless]

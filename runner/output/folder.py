@@ -166,6 +166,11 @@ def read_summary(folder: Path) -> dict[str, Any]:
         return {}  # The checkpoint decides.
 
 
+def _score_of(summary: dict[str, Any]) -> float | None:
+    """The last evaluation's return, or that of training if the run does not evaluate."""
+    return summary.get("score", summary["eval_return"])
+
+
 def run_name(config: DictConfig) -> str:
     """Such as sac-per-Pendulum-v1. It is safe as a file's name."""
     name = f"{config.agent.name}-{config.buffer.name}-{config.env.id.rpartition(':')[2]}"

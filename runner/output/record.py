@@ -3,7 +3,7 @@
 import copy
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ import torch
 from omegaconf import DictConfig
 
 from refrl.agents.base import Agent
+from refrl.envs._statistics import Statistics
 from refrl.envs.base import TensorEnv
 from refrl.errors import NonFiniteError
 from refrl.files import FileFormat
+from refrl.runner.collect.episodes import RECENT, RECENT_EPISODES
 from refrl.runner.console import ProgressDisplay, say
 from refrl.runner.output.folder import FORMAT_VERSION, RunFolder
 from refrl.runner.output.provenance import hardware, provenance
 from refrl.runner.output.wandb_log import WandbLog, resolve_mode
-from refrl.runner.policies.policy import POLICY, policy_contents, save_policy
+from refrl.runner.policies.policy import POLICY, policy_contents
 from refrl.runner.settings.config import plain
 
 CHECKPOINT = FileFormat("refrl checkpoint", 2)
@@ -44,6 +46,11 @@ class RunRecord:
         self.updates = 0
         self.eval_return: float | None = None
         self.eval_step: int | None = None
+        # What sweeps compare: the metric, its last value, and the last step that could give one.
+        self._score_metric = "eval/return" if config.eval.episodes else RECENT
+        self._score: float | None = None
+        self._score_step: int | None = None
+        self._statistics: Callable[[], Statistics] = dict  # Of the training envs' wrappers.
         self._checkpoint_step: int | None = None
         self._stop_at: int | None = None  # Where a hook has moved the run's end.
         self._wandb_mode = resolve_mode(config.wandb.mode)
@@ -68,7 +75,7 @@ class RunRecord:
         try:
             with closing(ProgressDisplay(self.step, self.config.steps)) as self._display:
                 yield
-            if self.eval_step == self.step >= (self._stop_at or self.config.steps):
+            if self._score_step == self.step >= (self._stop_at or self.config.steps):
                 outcome = {"status": "finished"}
         except Exception as error:
             outcome = {"status": "failed", "error": f"{type(error).__name__}: {error}"}
@@ -110,6 +117,8 @@ class RunRecord:
         row = {"step": self.step, **dict(sorted(metrics.items())), "format_version": FORMAT_VERSION}
         if "eval/return" in metrics:
             self.eval_return, self.eval_step = metrics["eval/return"], self.step
+        if self._score_metric in metrics or not self.config.eval.episodes:
+            self._score, self._score_step = metrics.get(self._score_metric), self.step
         self.folder.append_metrics(row)
         self._wandb.log(row, video)
         self._display.show(self.step, metrics)
@@ -117,7 +126,7 @@ class RunRecord:
     def keep_if_best(self, eval_return: float, agent: Agent) -> None:
         """Of policies with equal returns, the one that has trained longest is kept."""
         if self._best is None or eval_return >= self._best["eval_return"]:
-            contents = policy_contents(agent, self.env, self.config, self.step)
+            contents = self._policy(agent)
             weights = {k: v.to("cpu", copy=True) for k, v in contents["weights"].items()}
             copies = {"weights": weights, "attributes": copy.deepcopy(contents["attributes"])}
             self._best = contents | copies | {"eval_return": eval_return}
@@ -127,7 +136,7 @@ class RunRecord:
         about = {"config": plain(self.config), "choices": self.choices}
         CHECKPOINT.save(self.folder.checkpoint, about | state)
         self._checkpoint_step = self.step
-        save_policy(self.folder.policy, agent, self.env, self.config, self.step)
+        POLICY.save(self.folder.policy, self._policy(agent))
         self.folder.write_summary(self._summary("interrupted"))
 
     def state_dict(self) -> dict[str, Any]:
@@ -136,6 +145,8 @@ class RunRecord:
             "updates": self.updates,
             "eval_return": self.eval_return,
             "eval_step": self.eval_step,
+            "score": self._score,
+            "score_step": self._score_step,
             "seconds": self.seconds,
             "best": self._best,
             "wandb_id": self._wandb_id,
@@ -145,11 +156,17 @@ class RunRecord:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self.updates = state["step"], state["updates"]
         self.eval_return, self.eval_step = state["eval_return"], state["eval_step"]
+        self._score = state.get("score", self.eval_return)
+        self._score_step = state.get("score_step", self.eval_step)
         self._checkpoint_step = self.step
         self._earlier_seconds = state["seconds"]
         self._best = copy.deepcopy(state["best"])  # Or it would keep the whole file mapped.
         self._wandb_id = state["wandb_id"]
         self._metrics_bytes = state["metrics_bytes"]
+
+    def _policy(self, agent: Agent) -> dict[str, Any]:
+        contents = policy_contents(agent, self.env, self.config, self.step)
+        return contents | {"statistics": self._statistics()}
 
     def _write_best(self) -> None:
         if self._best is None:
@@ -164,6 +181,9 @@ class RunRecord:
             "updates": self.updates,
             "eval_return": self.eval_return,
             "eval_step": self.eval_step,
+            "score": self._score,
+            "score_metric": self._score_metric,
+            **({"evaluated_in_training_env": True} if self.config.eval.get("reuse_env") else {}),
             "best_eval_return": self._best and self._best["eval_return"],
             "best_eval_step": self._best and self._best["step"],
             "checkpoint_step": self._checkpoint_step,
@@ -177,15 +197,17 @@ class RunRecord:
 
 
 def closing_text(summary: dict[str, Any], folder: Path) -> str:
-    score = summary["eval_return"]
-    return (
+    lines = [
         f"{summary['status'].capitalize()} at step {summary['step']:,}, after "
         f"{summary['updates']:,} updates and {summary['seconds']:,.0f} s "
-        f"({summary['steps_per_second']:,.0f} steps/s).\n"
-        + (
-            ""
-            if score is None
-            else f"Evaluation return: {score:,.1f}, at step {summary['eval_step']:,}\n"
+        f"({summary['steps_per_second']:,.0f} steps/s)."
+    ]
+    if (score := summary["eval_return"]) is not None:
+        where = ", in the training env" * summary.get("evaluated_in_training_env", False)
+        lines.append(f"Evaluation return: {score:,.1f}, at step {summary['eval_step']:,}{where}")
+    elif (score := summary.get("score")) is not None:
+        lines.append(
+            f"Training return: {score:,.1f}, over the last {RECENT_EPISODES} episodes at most, "
+            "with exploration"
         )
-        + f"Run folder: {folder}"
-    )
+    return "\n".join([*lines, f"Run folder: {folder}"])

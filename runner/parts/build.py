@@ -37,45 +37,74 @@ SUPPLIED = {
 
 
 def build_env(
-    config: DictConfig, device: torch.device, backend: str | None = None, copies: int | None = None
+    config: DictConfig,
+    device: torch.device,
+    backend: str | None = None,
+    copies: int | None = None,
+    _first_env: int = 0,
 ) -> TensorEnv:
     """The training envs, or `copies` of them. `backend`, from a checkpoint, replaces `auto`."""
     left_its_gpu = backend == "warp" and device.type == "cpu"  # Where it would crawl.
     if config.env.backend != "auto" or backend not in BACKENDS or left_its_gpu:
         backend = config.env.backend
-    return _make(config, num_envs=copies or config.env.num_envs, backend=backend, device=device)
+    return _make(
+        config,
+        _task(config, "training envs", _first_env),
+        num_envs=copies or config.env.num_envs,
+        backend=backend,
+        device=device,
+        render=bool(config.eval.video and config.eval.get("reuse_env")),
+    )
 
 
 def build_eval_env(
     config: DictConfig, device: torch.device, trained_on: str | None, trained_copies: int
 ) -> TensorEnv:
     """`trained_on` is the back end of the training envs."""
-    backend = config.eval.backend
+    backend, settings = config.eval.backend, plain(config.eval)
     if backend == "auto":
-        backend = "subprocess" if config.env.backend == "subprocess" else "gymnasium"
+        stays = config.env.backend in ("subprocess", "envpool")
+        backend = config.env.backend if stays else "gymnasium"
     copies = min(config.eval.num_envs, config.eval.episodes) * max(1, len(config.env.tasks))
-    if trained_on == "adapter":  # The user's simulator may come in one size only.
-        copies = trained_copies
+    if trained_on in ("adapter", "vector", "envpool") and backend == "gymnasium":
+        copies = trained_copies  # The user's simulator may come in one size only.
+    task = _task(config, "evaluation envs")
+    task = replace(
+        task,
+        kwargs=_laid_over(task.kwargs, settings.get("kwargs", {})),
+        train_wrappers=[],
+        eval_wrappers=settings.get("wrappers", []),
+    )
     try:
         return _make(
-            config,
-            num_envs=copies,
-            backend=backend,
-            device=device,
-            render=config.eval.video,
+            config, task, num_envs=copies, backend=backend, device=device, render=config.eval.video
         )
     except InputError as error:
+        cause = str(error).replace("env.kwargs", "eval.kwargs") if settings.get("kwargs") else error
         raise InputError(
-            f"For evaluation, with eval.backend={config.eval.backend}: {error}"
+            f"For evaluation, with eval.backend={config.eval.backend}: {cause}"
         ) from None
 
 
-def _make(config: DictConfig, **options: Any) -> TensorEnv:
+def _task(config: DictConfig, role: str, *counters: int) -> Task:
+    """`env.wide_seeds` is no key of a config file. It is set for what an earlier release began."""
     settings = plain(config.env)
     for key in ("name", "tasks", "num_envs", "backend"):
         del settings[key]
+    if not settings.get("wide_seeds"):
+        common = derive_seed(config.seed, "building")
+        settings["build_seeds"] = common, derive_seed(common, role, *counters)
     for_critic = bool(config.agent.get("privileged_critic"))
-    task = Task(**settings, info_keys=tuple(config.log.info_keys), keep_privileged=for_critic)
+    return Task(**settings, info_keys=tuple(config.log.info_keys), keep_privileged=for_critic)
+
+
+def _laid_over(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _laid_over(under.get(key), value) for key, value in over.items()}
+
+
+def _make(config: DictConfig, task: Task, **options: Any) -> TensorEnv:
     if config.env.tasks:
         return make_multitask_env([replace(task, id=id) for id in config.env.tasks], **options)
     return make_env(task, **options)

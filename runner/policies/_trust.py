@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 from torch import nn
 
+from refrl.envs._families import family_of
 from refrl.envs.loading import import_module, load_callable
 from refrl.envs.names import DMC_TASKS, check_id
 from refrl.errors import InputError
@@ -39,17 +40,23 @@ def check_env(settings: dict[str, Any], untrusted: bool) -> None:
             _check_module("env.id", id, module, untrusted, "gymnasium.")
             import_module(module, "env.id")
         else:
-            check_id(id)
+            check_id(id, settings["backend"])
+            if settings["backend"] == "envpool" or family_of(id):
+                continue  # The id alone decides which package is imported.
         if module and name not in gym.registry:
             _check_creator("env.id", id, untrusted)
         elif untrusted and not (id in DMC_TASKS or _is_gymnasiums(gym.registry[name])):
             raise _not_own("env.id", id)
-    for wrapper in settings["wrappers"]:
+    check_wrappers("env.wrappers", settings["wrappers"], untrusted)
+
+
+def check_wrappers(key: str, wrappers: list[Any], untrusted: bool) -> None:
+    for wrapper in wrappers:
         reference = str(wrapper.get("id") if isinstance(wrapper, dict) else wrapper)
-        _check_text("env.wrappers", reference)
-        module = reference.partition(":")[0]
-        _check_module("env.wrappers", reference, module, untrusted, "gymnasium.")
-        _check_creator("env.wrappers", reference, untrusted)
+        if reference != "refrl.envs.atari:RandomStart":
+            _check_text(key, reference)
+            _check_module(key, reference, reference.partition(":")[0], untrusted, "gymnasium.")
+            _check_creator(key, reference, untrusted)
 
 
 def _check_parts(section: str, settings: dict[str, Any], kind: type, untrusted: bool) -> None:

@@ -1,6 +1,7 @@
 """Turns a saved policy into a file that runs without refrl, and checks it against the agent."""
 
 import io
+import json
 import logging
 import math
 import os
@@ -15,6 +16,7 @@ from gymnasium import spaces
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
+from refrl._images import is_image
 from refrl.agents.encoder import Encoder
 from refrl.envs.actions import ActionCodec
 from refrl.envs.spaces import subspaces
@@ -58,7 +60,8 @@ def export_policy(saved: SavedPolicy, task: int, onnx: bool) -> Export:
 
     with _explaining_failure(type(agent).__name__):
         program = _trace(module, example)
-        data, run = _as_onnx(program, inputs, outputs) if onnx else _as_pt2(program)
+        notes = {"statistics.json": json.dumps(saved._statistics)} if saved._statistics else {}
+        data, run = _as_onnx(program, inputs, outputs, notes) if onnx else _as_pt2(program, notes)
         difference = _check(run, Policy(saved, task, "greedy", RandomStream(0)), probes, example)
     return Export(
         data, _forms(inputs, example), _forms(outputs, run(example)), difference, is_prior
@@ -79,17 +82,17 @@ def _trace(module: PolicyModule, example: tuple[Any, ...]) -> ExportedProgram:
     return torch.export.export(lean, example, dynamic_shapes=shapes)
 
 
-def _as_pt2(program: ExportedProgram) -> tuple[bytes, Runner]:
+def _as_pt2(program: ExportedProgram, notes: dict[str, str]) -> tuple[bytes, Runner]:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It names folders of this machine.
     file = io.BytesIO()
-    torch.export.save(program, file)
+    torch.export.save(program, file, extra_files=notes)
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
     return file.getvalue(), lambda given: [x.numpy() for x in pytree.tree_leaves(loaded(*given))]
 
 
 def _as_onnx(
-    program: ExportedProgram, inputs: list[str], outputs: list[str]
+    program: ExportedProgram, inputs: list[str], outputs: list[str], notes: dict[str, str]
 ) -> tuple[bytes, Runner]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to its makers.
     import onnxruntime
@@ -100,6 +103,8 @@ def _as_onnx(
     model = converted.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # They name folders of this machine.
+    for key, value in notes.items():
+        model.metadata_props.add(key=key, value=value)
     data = model.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -158,7 +163,7 @@ class _Probes:
         self._random = np.random.default_rng(0)
         self._moments: dict[str, np.ndarray] = {}  # The mean and the deviation, by dotted path.
         encoders = [part for part in saved.agent.modules() if isinstance(part, Encoder)]
-        boxes = {k: v for k, v in named_leaves(saved.seen_space).items() if v.dtype != np.uint8}
+        boxes = {k: v for k, v in named_leaves(saved.seen_space).items() if not is_image(v)}
         ends = np.cumsum([math.prod(box.shape) for box in boxes.values()])
         if boxes and encoders and not saved.multitask:
             moments = encoders[0].moments

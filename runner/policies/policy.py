@@ -12,8 +12,10 @@ from omegaconf import DictConfig
 from refrl._remembering import restore
 from refrl.agents.base import Agent, Mode
 from refrl.envs._privileged import dropped, without
+from refrl.envs._statistics import Statistics, WrapperStatistics, of_observations, of_task
 from refrl.envs.actions import ActionCodec
 from refrl.envs.base import TensorEnv
+from refrl.envs.build import _wrapped
 from refrl.envs.history import push_history, start_history
 from refrl.envs.multitask import shared_spaces, tagged
 from refrl.envs.observations import ObservationCodec, padded_space
@@ -24,7 +26,7 @@ from refrl.nested import Nest, leaves, map_leaves, where_rows
 from refrl.randomness import RandomStream
 from refrl.runner.console import warn
 from refrl.runner.parts.build import build_agent, describe_tasks
-from refrl.runner.policies._trust import check_agent
+from refrl.runner.policies._trust import check_agent, check_wrappers
 from refrl.runner.policies.batches import split_batch, stack_batch
 from refrl.runner.settings.config import plain
 
@@ -52,6 +54,8 @@ def policy_contents(agent: Agent, env: TensorEnv, config: DictConfig, step: int)
         "attributes": agent._policy_attributes(),
         "agent_class": agent._config_target,
         "privileged_keys": list(env.privileged_keys),
+        "text_keys": list(env.simulators()[0]._text_keys),
+        "statistics": env._statistics(),
     }
 
 
@@ -71,6 +75,11 @@ def load_policy(
     refrl's own.
     """
     saved = SavedPolicy(run, best, untrusted)
+    for name in of_observations(saved._statistics):
+        warn(
+            f"This policy was trained behind {name}, and takes what that gives. "
+            "policy.wrap(env) applies the run's wrappers, with the statistics of training."
+        )
     mode: Mode = "greedy" if deterministic else "sample"
     return Policy(saved, saved.task_index(task), mode, RandomStream(seed))
 
@@ -86,11 +95,13 @@ class SavedPolicy:
         self.config: dict[str, Any] = contents["config"]
         self.history: int = self.config["env"]["history"]
         self.clip_actions: bool = self.config["env"].get("clip_actions", True)
+        self._read_as = self.config["env"].get("read_as", "auto")
+        self._statistics: Statistics = contents.get("statistics", {})
         given = [build_space(pair["observation"]) for pair in contents["spaces"]]
         self.observation_spaces = [without(space, self.privileged_keys) for space in given]
         self.action_spaces = [build_space(pair["action"]) for pair in contents["spaces"]]
 
-        observations = [ObservationCodec(space).space for space in given]
+        observations = [ObservationCodec(space, self._read_as).space for space in given]
         actions = [ActionCodec(space).space for space in self.action_spaces]
         self.multitask = len(observations) > 1
         frame, chosen = (
@@ -190,11 +201,20 @@ class Policy:
         self.agent = saved.agent
         self.observation_space = saved.observation_spaces[task]
         self.action_space = saved.action_spaces[task]
-        self._observations = ObservationCodec(self.observation_space)
+        self._observations = ObservationCodec(self.observation_space, saved._read_as)
         self._actions = ActionCodec(self.action_space, saved.clip_actions)
         self._saved, self._task, self._mode, self._random = saved, task, mode, random
         self._remembers = saved.history > 1 or bool(leaves(self.agent.initial_state(1)))
         self.reset()
+
+    def wrap(self, env: Any) -> Any:
+        """`env` inside the run's `env.wrappers`, with their statistics fixed at training's."""
+        wrappers = self._saved.config["env"]["wrappers"]
+        check_wrappers("env.wrappers", wrappers, self._saved.untrusted)
+        env = _wrapped(env, wrappers, "env.wrappers")
+        statistics = of_task(self._saved._statistics, self._task)
+        WrapperStatistics(env).freeze(statistics)
+        return env
 
     def reset(self, ended: Any = None) -> None:
         """Forget the observations and plan of every env, or of those where `ended` is true."""
@@ -218,7 +238,8 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         """One action for one observation, or a batch of them for a batch."""
-        observation = dropped(observation, self._saved.privileged_keys)
+        unseen = [*self._saved.privileged_keys, *self._saved.contents.get("text_keys", ())]
+        observation = dropped(observation, unseen)
         batch = split_batch(self.observation_space, observation)
         if batch is None:
             return self._act([observation])[0]

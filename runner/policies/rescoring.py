@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from omegaconf import DictConfig, OmegaConf
 
+from refrl.envs._statistics import of_observations
 from refrl.envs.base import TensorEnv
 from refrl.envs.spaces import describe_space
 from refrl.errors import InputError, RefrlError
@@ -18,7 +20,7 @@ from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.collect.video import VideoWriter
 from refrl.runner.console import warn
 from refrl.runner.parts.build import build_eval_env, describe_tasks
-from refrl.runner.policies._trust import check_env
+from refrl.runner.policies._trust import check_env, check_wrappers
 from refrl.runner.policies.policy import SavedPolicy
 
 
@@ -31,11 +33,22 @@ def play_saved(
     device: torch.device,
     info_keys: Sequence[str] = (),
     video: Path | None = None,
+    evaluation: dict[str, Any] | None = None,
 ) -> dict[str, list[Episode]]:
-    """So many episodes of each task, by its id. Their starts do not depend on the run's seed."""
+    """So many episodes of each task, by its id. Their starts do not depend on the run's seed.
+
+    `evaluation` replaces keys of the run's `eval` section.
+    """
     check_env(saved.config["env"], saved.untrusted)
-    config = OmegaConf.create(saved.config)
+    settings = saved.config["eval"]
+    if "wrappers" not in (evaluation := evaluation or {}):
+        check_wrappers("eval.wrappers", settings.get("wrappers", []), saved.untrusted)
+    if settings.get("reuse_env") or not settings["episodes"]:  # It may exist only so often.
+        copies = saved.config["env"]["num_envs"] // len(saved.contents["tasks"])
+        settings = settings | {"num_envs": min(settings["num_envs"], copies)}
+    config = OmegaConf.create(saved.config | {"eval": settings | evaluation})
     assert isinstance(config, DictConfig)
+    config.env.wide_seeds = saved.contents.get("from_version_1", False)
     config.env.privileged = saved.privileged_keys
     config.eval.episodes, config.eval.video = episodes, video is not None
     config.log.info_keys = list(info_keys)
@@ -52,7 +65,10 @@ def play_saved(
             action_repeat=config.env.action_repeat,
             info_keys=info_keys,
             max_steps=config.eval.max_steps,
+            _statistics=lambda: saved._statistics,
         )
+        for name in of_observations(env._statistics().keys() - saved._statistics.keys()):
+            warn(f"{saved.path} holds no statistics for {name}, so they start anew and adapt.")
         film = None
         if video is not None:
             film = stack.enter_context(closing(VideoWriter(video, env.render_fps))).add
@@ -88,7 +104,7 @@ def _check_env(saved: SavedPolicy, env: TensorEnv) -> None:
         then = list(zip(saved.observation_spaces, saved.action_spaces, strict=True))
         raise InputError(
             f"The env's spaces have changed since {saved.path} was trained, from {then} to {now}. "
-            "Evaluate it with the env's code of that time."
+            "Evaluate it with the env's code of that time, and on a task with the same spaces."
         )
     if describe_tasks(env, saved.config["env"]["action_repeat"]) != saved.contents["tasks"]:
         warn("The env's time limit has changed since the run, so the returns do not compare.")

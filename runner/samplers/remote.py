@@ -9,9 +9,10 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from refrl.agents.base import Agent
+from refrl.envs._statistics import Statistics, pooled
 from refrl.envs.base import Step
 from refrl.nested import Nest, map_leaves
-from refrl.runner.collect.collector import Collector
+from refrl.runner.collect.collector import Collector, _entry
 from refrl.runner.collect.episodes import Episode, EpisodeTracker, TrainingMeans
 from refrl.runner.console import warn
 from refrl.runner.samplers.sampler import pack, unpack
@@ -31,6 +32,8 @@ class Received:
 class RemoteCollector(Collector):
     """Its state covers only what has reached the buffer. A continued run does the rest again."""
 
+    means: TrainingMeans
+
     def __init__(self, team: Team, agent: Agent, buffer: Any) -> None:
         self.team = team
         self.config = config = team.config
@@ -47,6 +50,8 @@ class RemoteCollector(Collector):
         self._next_hook: Callable[[int], int] | None = None
         # Of each sampler's groups.
         self.snapshots = team.ask_all("restart", [(0, 0)] * len(team.workers))
+        self._has_statistics = "statistics" in unpack(self.snapshots[0][0])
+        team._statistics = self._statistics
 
     def watch(self, check: Callable[[], None], show: Callable[[str], None]) -> None:
         self.team.check, self.show = check, show
@@ -61,6 +66,14 @@ class RemoteCollector(Collector):
 
     def _serve_hooks(self, next_call: Callable[[int], int], on_episodes: Any) -> None:
         self._next_hook, self.means._on_episodes = next_call, on_episodes
+
+    def _statistics(self) -> Statistics:
+        snapshots = (x for own in self.snapshots for x in own) if self._has_statistics else ()
+        return pooled(unpack(snapshot).get("statistics", {}) for snapshot in snapshots)
+
+    def _start_statistics_from(self, statistics: Statistics) -> None:
+        arguments = [(self.step, 0, statistics)] * len(self.team.workers)
+        self.snapshots = self.team.ask_all("restart", arguments)
 
     def metrics(self) -> dict[str, float]:
         received, self.received = self.received, Received()
@@ -79,6 +92,7 @@ class RemoteCollector(Collector):
         first = groups[0] if len(groups) == 1 else {"random": groups[0]["random"]}
         return first | {
             "groups": groups,
+            **_entry(self._statistics()),
             "layout": self._layout(),
             "tracker": self.tracker.state_dict(),
             **self.means.state_dict(),
@@ -93,18 +107,23 @@ class RemoteCollector(Collector):
         self.step = state["step"]
         local_layout = {"sizes": [self.config.env.num_envs], "whole_episodes": False}
         if state.get("layout", local_layout) != self._layout():
-            return self._restart("The envs are shared out differently than in the checkpoint")
+            return self._restart(
+                "The envs are shared out differently than in the checkpoint", state
+            )
         local_group = {key: state.get(key) for key in ("env", "obs", "agent_state", "random")}
+        local_group |= _entry(state.get("statistics", {}))
         saved = (pack(group) for group in state.get("groups", [local_group]))
         self.snapshots = [[next(saved) for _ in groups] for groups in self.team.groups]
         if not all(self.team.ask_all("restore", [(snapshots,) for snapshots in self.snapshots])):
-            return self._restart("The env has no state_dict and load_state_dict that restore it")
+            return self._restart(
+                "The env has no state_dict and load_state_dict that restore it", state
+            )
         self.tracker.load_state_dict(state["tracker"])
 
-    def _restart(self, reason: str) -> None:
+    def _restart(self, reason: str, state: dict[str, Any]) -> None:
         warn(f"{reason}, so unfinished episodes are marked as truncated and new ones start.")
         self.buffer.end_episodes()
-        self.snapshots = self.team.ask_all("restart", [(self.step, 0)] * len(self.team.workers))
+        self._start_statistics_from(state.get("statistics", {}))
 
     def _layout(self) -> dict[str, Any]:
         sizes = [len(group) for groups in self.team.groups for group in groups]

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 
 from refrl._remembering import restore
 from refrl.agents.base import Progress
+from refrl.envs._statistics import Statistics
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import (
     derive_seed,
@@ -52,18 +53,26 @@ class Sampler:
         self.first_env = groups[0].start
         torch.set_num_threads(max(1, int(config.collector.cpus_per_worker)))
         seed_globals(derive_seed(config.seed, "sampler construction", self.first_env))
-        envs = [build_env(config, torch.device("cpu"), backend, len(group)) for group in groups]
+        cpu = torch.device("cpu")
+        envs = [build_env(config, cpu, backend, len(group), group.start) for group in groups]
         env = envs[0]
         self.agent = _agent_for(config, env)
         self.groups = [Stepper(env, self.agent) for env in envs]
         return env.backend, {self.first_env + i: name for i, name in env.task_names.items()}
 
-    def restart(self, step: int, deaths: int) -> list[bytes]:
-        """Start new episodes on streams that no other env or time has. Returns the snapshots."""
+    def restart(self, step: int, deaths: int, statistics: Statistics | None = None) -> list[bytes]:
+        """Start new episodes on streams that no other env or time has. Returns the snapshots.
+
+        `statistics` are those of the whole run, of which each group takes its share.
+        """
         seed = self.config.seed
         seed_globals(derive_seed(seed, "sampler globals", step, deaths, self.first_env))
         for first_env, group in enumerate(self.groups, self.first_env):
             counters = step, deaths, first_env
+            share = group.env.num_envs / self.config.env.num_envs
+            group.env._start_statistics_from(
+                {k: v | {"count": v["count"] * share} for k, v in (statistics or {}).items()}
+            )
             # The first group starts as a local run does, so that one sampler repeats that run.
             group.restart(seed, counters if any(counters) else ())
         return [_snapshot(group) for group in self.groups]

@@ -45,6 +45,8 @@ class EpisodeCollector(RemoteCollector):
             Play(env, EpisodeTracker(1, self.action_repeat, self.config.log.info_keys, env))
             for env in envs
         ]
+        for play in plays:  # With env.train_wrappers, a game may outlast a round.
+            play.tracker.running[0] = self.tracker.running[play.env]
         snapshots, weights = [list(own) for own in self.snapshots], self._share_weights()
         while True:  # Once, unless some envs met the one quota and some the other.
             episodes = _missing(settings.min_trajectories, sum(len(p.episodes) for p in plays))
@@ -62,6 +64,7 @@ class EpisodeCollector(RemoteCollector):
         self.snapshots = snapshots
         for play in plays:
             self.step += play.transitions * self.action_repeat
+            self.tracker.running[play.env] = play.tracker.running[0]
             self.received.transitions += play.transitions
             for episode in play.episodes:
                 self._count_episode(play.env, episode)
@@ -99,10 +102,12 @@ class EpisodeCollector(RemoteCollector):
                 self._add(play, segment)
                 if not play.open:  # A continued run must start its round with a new episode.
                     snapshots[worker][group] = segment.snapshot
-            elif play.open:  # What arrived of the episode is still learned from.
-                play.segments[-1]["truncated"][-1] = True
-                play.tracker.close(0)
-                play.open = False
+            else:
+                for env in self.team.shares[worker]:
+                    plays[env].tracker.close(0)
+                if play.open:  # What arrived of the episode is still learned from.
+                    play.segments[-1]["truncated"][-1] = True
+                    play.open = False
             send_next_job(worker)
             self.show(
                 f"round {sum(len(p.episodes) for p in plays):,} episodes, "

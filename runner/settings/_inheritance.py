@@ -1,6 +1,7 @@
 """Gives a variant of an agent that agent's tuned settings and presets, where it has none.
 
-A variant is a file with `defaults: [sac, _self_]`. The keys that it sets itself stay its own.
+A variant is a file with `defaults: [sac, _self_]`. The keys that it sets itself stay its own. In
+the same way, an env with no tuned settings gets those of its family.
 """
 
 import re
@@ -14,6 +15,7 @@ from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
+from refrl.envs._families import family_of
 from refrl.runner.settings.config import EARLIER, plain
 
 Load = Callable[[str], ConfigResult | None]
@@ -27,6 +29,9 @@ def load_file(load: Load, path: str) -> ConfigResult | None:
     if found or inherited is None or not of_an_agent:
         return found
     folder, agent, rest = of_an_agent.groups()
+    if (family := family_of(rest[1:])) and (found := load(f"{folder}{agent}/{family.name}")):
+        inherited.append(f"{folder}{agent}/{family.name}")
+        return found
     if not (variant := load(f"agent/{agent}")):
         return None
     own = plain(variant.config)

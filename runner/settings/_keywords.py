@@ -18,6 +18,7 @@ from refrl.runner.settings.launch import CONFIG_FOLDER
 CHOICES = (*GROUPS, "preset", "paper", "tuned", "launcher", "sweep")
 # Marks the name under which a class from inside a function is entered in its module.
 LOCAL = "_local_"
+NAMES_OF_CODE = ("env.id", "env.tasks", "env.wrappers", "env.train_wrappers", "eval.wrappers")
 
 
 def as_overrides(keys: Mapping[str, Any]) -> list[str]:
@@ -31,6 +32,7 @@ def check_importable(config: DictConfig) -> None:
     on_ray = OmegaConf.select(config, "collector.name") == "ray"
     backends = [key for key in ("env", "eval") if settings[key].get("backend") == "subprocess"]
     needed = [settings["env"]] * bool(on_ray or backends) + [settings["agent"]] * on_ray
+    needed += [settings["eval"]] * bool(backends)
     if found := re.search(rf'"(__main__[.:]\w+|[\w.:]+{LOCAL}\w+)"', json.dumps(needed)):
         where = "collector=ray" if on_ray else f"{backends[0]}.backend=subprocess"
         raise InputError(
@@ -81,7 +83,7 @@ class _Writer:
             return f"[{','.join(self._text(key, item) for item in value)}]"
         if isinstance(value, Mapping):
             return f"{{{','.join(f'{k}:{self._text(key, x)}' for k, x in value.items())}}}"
-        names_code = key.endswith("_target_") or key in ("env.id", "env.wrappers", "env.tasks")
+        names_code = key.endswith("_target_") or key in NAMES_OF_CODE
         if names_code and callable(value):
             return self._text(
                 key, ("." if key.endswith("_target_") else ":").join(self._path(value))

@@ -17,10 +17,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from refrl.envs._families import family_of
 from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
 from refrl.runner.settings import _hydra, _inheritance
-from refrl.runner.settings.config import unknown_key
+from refrl.runner.settings.config import plain, unknown_key
 from refrl.runner.settings.launch import CONFIG_FOLDER
 from refrl.runner.settings.yaml_files import FileConfigSource
 
@@ -39,7 +40,7 @@ def prepare_hydra(overrides: list[str]) -> None:
     """Register our reader of files, the resolvers, and every env id as a choice of `env`."""
     _hydra.read_files_with(FileConfigSource)
     _hydra.skip_needless_work()
-    _hydra.intercept(_inheritance.load_file, _inheritance.compose)
+    _hydra.intercept(_load_file, _inheritance.compose)
     resolvers: dict[str, Callable[..., Any]] = {
         "if": lambda condition, yes, no: yes if condition else no,
         "if_task": lambda id, names, yes, no: yes if str(id).rpartition("-v")[0] in names else no,
@@ -52,10 +53,27 @@ def prepare_hydra(overrides: list[str]) -> None:
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(f"refrl.{name}", resolver, replace=True)
     # Hydra slows down with each choice, so of DeepMind Control's many only the named ones count.
-    named = set(re.split(r"[=,'\" ]", " ".join(overrides)))
-    for name in (name for name in known_ids() if name in named or name not in DMC_TASKS):
-        group, _, option = f"env/{name}".rpartition("/")
-        ConfigStore.instance().store(option, {"name": name}, group, package="env")
+    named = set(re.split(r"[=,'\" ()]", " ".join(overrides)))
+    for name in known_ids():
+        if name in named or not (name in DMC_TASKS or family_of(name)):
+            _offer_env(name)
+    for name in named if "envpool" in named else ():  # Whether it has them is checked later.
+        if re.fullmatch(r"[\w/-]+-v\d+", name):
+            _offer_env(name)
+
+
+def _offer_env(name: str) -> None:
+    file = (family := family_of(name)) and CONFIG_FOLDER / "family" / f"{family.name}.yaml"
+    settings = plain(OmegaConf.load(file)) if file and file.exists() else {}
+    group, _, option = f"env/{name}".rpartition("/")
+    ConfigStore.instance().store(option, {"name": name, **settings}, group, package="env")
+
+
+def _load_file(load: _inheritance.Load, path: str) -> Any:
+    """An id of a package's is offered once it is asked for, and checked with the config."""
+    if path.startswith("env/") and family_of(name := path.removeprefix("env/")):
+        _offer_env(name)
+    return _inheritance.load_file(load, path)
 
 
 def config_loader(overrides: list[str], config_dir: Path | None = None) -> ConfigLoader:
@@ -118,7 +136,7 @@ def explain(error: Exception) -> str:
             hint = did_you_mean(choice, error.options)
             return f"{group}={choice} is unknown.{hint} The choices are {', '.join(error.options)}."
     if override := re.match(r"Could not override '([^']+)'", text):
-        if override[1].startswith("env.kwargs."):
+        if override[1].startswith(("env.kwargs.", "eval.kwargs.", "env.read_as.")):
             return f"Write a new argument of the env with a plus: +{override[1]}=VALUE"
         return unknown_key(override[1])
     lines = [line for line in text.splitlines() if line.strip() and "https://" not in line]

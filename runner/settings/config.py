@@ -7,6 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from refrl.envs._scores import RAW_SCORE, REMARKS, SCORE
 from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
 from refrl.keys import COUNT, either, whole
@@ -26,7 +27,7 @@ INCIDENTAL = (
 )
 # Stored runs and users' config files may lack these keys. Each then has the value given here.
 # A part lists its newer keys itself, under `_implied_`.
-OPTIONAL = {
+OPTIONAL: dict[str, Any] = {
     "paper": None,
     "schedule_steps": None,
     "agent.learning_starts": None,
@@ -36,6 +37,11 @@ OPTIONAL = {
     "agent.unit_norm_init": False,
     "env.clip_actions": True,
     "env.privileged": "auto",
+    "env.train_wrappers": [],
+    "env.read_as": "auto",
+    "eval.kwargs": {},
+    "eval.wrappers": [],
+    "eval.reuse_env": False,
     "hooks": None,
 }
 _IMPLIED = "._implied_"
@@ -75,6 +81,7 @@ def checked(composed: DictConfig) -> DictConfig:
     _check_names(config)
     _check_paper(config)
     _check_env(config)
+    _check_evaluation(config)
     _check_buffer(config)
     check_collector(config)
     if "length" in config.buffer:  # The capacity decides, if it was given directly.
@@ -239,13 +246,33 @@ def _check_env(config: DictConfig) -> None:
     if env.tasks and env.name != "multitask":
         raise InputError("env.tasks needs env=multitask.")
     for id in env.tasks or [env.id]:
-        check_id(id)
+        check_id(id, env.backend)
     reserved = {"return", "length", "episodes", "updates", "value", "entropy", "temperature"}
     reserved |= {"kl", "clip_fraction", "explained_variance", "lr", "q_scale", "video"}
+    reserved |= {"raw_return", "recent_return", "beyond_range", *SCORE, *RAW_SCORE, REMARKS}
     if taken := sorted(reserved.intersection(config.log.info_keys)):
         raise InputError(
             f"log.info_keys has {taken[0]}, which would hide refrl's own metric of that name. "
             "Rename it in the env's info."
+        )
+
+
+def _check_evaluation(config: DictConfig) -> None:
+    settings = config.eval
+    own_env = [key for key in ("kwargs", "wrappers") if settings[key]]
+    own_env += ["backend"] * (settings.backend != "auto")
+    for key in (key for key in ("kwargs", "wrappers", "video", "reuse_env") if settings[key]):
+        if not settings.episodes:
+            raise InputError(f"eval.episodes=0 turns evaluation off. Leave it or eval.{key} out.")
+    if settings.reuse_env and own_env:
+        raise InputError(
+            f"eval.reuse_env=true builds no env for eval.{own_env[0]} to apply to. Leave one out. "
+            "scripts.evaluate can score the policy on another task afterwards."
+        )
+    if settings.reuse_env and config.collector.name == "ray":
+        raise InputError(
+            "eval.reuse_env=true needs the training envs, which collector=ray keeps on its "
+            "samplers. Leave one of the two out."
         )
 
 

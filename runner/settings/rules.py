@@ -23,12 +23,17 @@ from refrl.keys import (
 from refrl.keys import NON_NEGATIVE as NON_NEGATIVE
 from refrl.keys import REAL as REAL
 from refrl.keys import number as number
+from refrl.nested import named_leaves
 
 DEVICE = Rule(
     "auto, cpu, cuda or cuda:N", lambda x: bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
 )
 ADDRESS = Rule("HOST:PORT or auto", lambda x: bool(re.fullmatch(r"auto|\S+:\d{1,5}", str(x))))
 BACKEND = one_of(*BACKENDS)
+_WRAPPERS = list_of(
+    Rule("a wrapper", lambda x: isinstance(x, str | dict)), "[module:Name]", or_single=True
+)
+_READINGS = one_of("auto", "vector", "one_hot", "image", "board")
 
 RULES: dict[str, Rule] = {
     "steps": COUNT,
@@ -57,8 +62,11 @@ RULES: dict[str, Rule] = {
     "env.id": either(TEXT, None),
     "env.tasks": list_of(TEXT, "[Hopper-v5,Ant-v5]"),
     "env.kwargs": Rule("a mapping, such as +env.kwargs.size=5", lambda x: isinstance(x, dict)),
-    "env.wrappers": list_of(
-        Rule("a wrapper", lambda x: isinstance(x, str | dict)), "[module:Name]", or_single=True
+    "env.wrappers": _WRAPPERS,
+    "env.train_wrappers": _WRAPPERS,
+    "env.read_as": Rule(
+        f"{_READINGS.wanted}, or a mapping such as {{depth:image}}",
+        lambda x: all(map(_READINGS.accepts, named_leaves(x).values())),
     ),
     "env.num_envs": COUNT,
     "env.backend": BACKEND,
@@ -70,12 +78,15 @@ RULES: dict[str, Rule] = {
     "env.clip_actions": FLAG,
     "env.privileged": either(list_of(TEXT, "[critic]", or_single=True), "auto"),
     "eval.every": COUNT,
-    "eval.episodes": COUNT,
+    "eval.episodes": whole(0),
     "eval.deterministic": FLAG,
     "eval.num_envs": COUNT,
     "eval.backend": BACKEND,
     "eval.max_steps": COUNT,
     "eval.video": FLAG,
+    "eval.kwargs": Rule("a mapping, such as +eval.kwargs.size=5", lambda x: isinstance(x, dict)),
+    "eval.wrappers": _WRAPPERS,
+    "eval.reuse_env": FLAG,
     "log.every": COUNT,
     "log.info_keys": list_of(TEXT, "[success]", or_single=True),
     "checkpoint.every": COUNT,

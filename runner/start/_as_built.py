@@ -1,4 +1,4 @@
-"""Lets a continued run build the class, and hide the keys, that it did when it began."""
+"""Lets a continued run build the class, hide the keys and use the seeds that it began with."""
 
 import copy
 from typing import Any
@@ -9,10 +9,9 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from refrl._packing import has_state
 from refrl._remembering import attributes
 from refrl.agents.base import Agent
-from refrl.envs._privileged import CRITIC_BESIDE_POLICY, privileged_keys
+from refrl.envs._privileged import CRITIC_BESIDE_POLICY
 from refrl.envs.base import TensorEnv
-from refrl.errors import InputError, did_you_mean
-from refrl.runner.console import say, warn
+from refrl.runner.console import warn
 from refrl.runner.policies.policy import _version_1_class
 from refrl.runner.settings._classes import agent_target
 
@@ -21,7 +20,9 @@ def with_stored_keys(config: DictConfig, saved: dict[str, Any] | None) -> DictCo
     if saved is None:
         return config
     by_version_1 = CRITIC_BESIDE_POLICY if saved["choices"]["backend"] == "adapter" else []
-    return _with(config, {"env.privileged": saved["choices"].get("privileged_keys", by_version_1)})
+    hidden = saved["choices"].get("privileged_keys", by_version_1)
+    wide_seeds = saved["choices"].get("wide_seeds", True)
+    return _with(config, {"env.privileged": hidden, "env.wide_seeds": wide_seeds})
 
 
 def with_stored_class(
@@ -35,22 +36,6 @@ def with_stored_class(
         return config
     warn(f"The run goes on as {target}, which it has trained so far. A new run would be {today}.")
     return _with(config, {"agent._target_": target, "agent._discrete_target_": target})
-
-
-def show_what_is_seen(config: DictConfig, env: TensorEnv) -> None:
-    space, hidden = env.observation_space, env.privileged_keys
-    keys = list(space) if isinstance(space, spaces.Dict) else []
-    listed = config.env.privileged
-    for key in (key for key in listed if key not in hidden) if listed != "auto" else ():
-        raise InputError(
-            f"env.privileged has {key}, which is no key of the observation."
-            f"{did_you_mean(key, keys)} It has {keys or 'none'}."
-        )
-    if keys and not config.env.tasks:
-        seen = ", ".join(key for key in keys if key not in hidden)
-        say(f"The policy sees: {seen}" + f". Privileged: {', '.join(hidden)}" * bool(hidden))
-    if listed == "auto" and (shown := sorted({*privileged_keys(space, "auto")} - {*hidden})):
-        warn(f"The policy goes on seeing {', '.join(shown)}, which a new run would hide from it.")
 
 
 def warn_of_what_is_lacking(agent: Agent, saved: dict[str, Any]) -> None:

@@ -1,7 +1,6 @@
 """Builds a run's parts, and joins them into a loop."""
 
 import math
-import re
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -9,11 +8,11 @@ import torch
 from omegaconf import DictConfig
 
 from refrl.buffers.experience import _blocks
-from refrl.randomness import derive_seed, seed_globals
+from refrl.envs._statistics import of_observations
+from refrl.randomness import derive_seed, seed_globals, separate_globals
 from refrl.runner._hooked import build_hooks
 from refrl.runner.collect._joined import JoinedCollector, local_collector
 from refrl.runner.collect.collector import Collector, _tell
-from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.console import say, warn
 from refrl.runner.loop import Loop
 from refrl.runner.output.folder import RunFolder
@@ -21,7 +20,6 @@ from refrl.runner.output.record import CHECKPOINT, RunRecord
 from refrl.runner.parts.build import (
     _agent_for,
     build_env,
-    build_eval_env,
     example_transition,
 )
 from refrl.runner.parts.storage import build_buffer, load_files, rows_to_load
@@ -33,7 +31,7 @@ from refrl.runner.speed import fast_path
 from refrl.runner.speed.cuda_graph import _release_graphs
 from refrl.runner.speed.device import configure_torch
 from refrl.runner.speed.precision import set_precision
-from refrl.runner.start import _as_built
+from refrl.runner.start import _as_built, _judging, _observations
 from refrl.runner.start.init_from import start_from
 from refrl.runner.start.profiling import Profile
 from refrl.runner.start.resume import resume
@@ -55,34 +53,31 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     env = resources.enter_context(closing(build(built, device, backend)))
     built = _as_built.with_stored_class(built, saved, env)
     agent = _agent_for(built, env)
-    if config.init_from and not saved:
-        start_from(config, agent)
+    inherited = start_from(config, agent) if config.init_from and not saved else {}
     set_precision(agent.to(device), config.precision, device)
-    eval_env = build_eval_env(built, device, env.backend, env.num_envs)
-    resources.callback(eval_env.close)
+    eval_env = _judging.env_for_evaluation(built, env, resources)
     example = example_transition(eval_env, agent)
-    if config.eval.video:
-        eval_env.render()  # A renderer that cannot work should say so before training.
+    if config.eval.video:  # A renderer that cannot work should say so before training.
+        _observations.warn_of_blank_video(eval_env.render())
     record = RunRecord(config, folder, env)
     record.choices |= {
         "agent_class": agent._config_target,
         "privileged_keys": list(env.privileged_keys),
+        "wide_seeds": built.env.get("wide_seeds", False),
     }
 
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
     stepped_on = "the samplers" if remote else f"the {env.backend} back end"
     say(f"Env: {task_label(config)} × {config.env.num_envs}, on {stepped_on}")
-    _as_built.show_what_is_seen(config, env)
+    _observations.show_what_is_seen(config, env)
+    _observations.show_how_it_is_read(config, env, agent)
+    if not saved:
+        with separate_globals(0):
+            _observations.warn_of_blank_frames(eval_env, agent)
     if config.paper:
         say(f"Settings: paper={config.paper}, whose file lists the departures from the paper")
     if tuned := tuned_file():
         say(f"Tuned settings: {tuned} (tuned=none leaves them out)")
-    for wrapper in config.env.wrappers:
-        if re.search("Reward|Normalize", str(wrapper)):
-            warn(
-                f"env.wrappers apply in evaluation too, so {wrapper} changes the returns that are "
-                "reported. To normalise, use PPO's agent.normalize_obs and agent.normalize_reward."
-            )
     # A continued run has the files of `buffer.load` in its checkpoint, and does not open them.
     stored = saved.get("buffer") if saved else None
     record.choices["loaded_rows"] = loaded = (
@@ -107,19 +102,18 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         record.choices["backend"] = collector.team.backend
     elif not config.offline:
         collector = local_collector(env, agent, buffer, **counting)
-    evaluator = Evaluator(
-        eval_env,
-        config.eval.episodes,
-        config.eval.deterministic,
-        max_steps=config.eval.max_steps,
-        **counting,
-    )
+    if inherited:
+        collector._start_statistics_from(inherited)
+        for name in of_observations(inherited.keys() - env._statistics().keys()):
+            warn(f"init_from was trained behind {name}, which this run's env.wrappers lack.")
+    record._statistics = collector._statistics
+    evaluator = _judging.evaluator_for(config, eval_env, collector, **counting)
     loop = Loop(config, agent, buffer, collector, evaluator, record, hooks=hooks)
     if saved:
         resume(loop, saved)
         _as_built.warn_of_what_is_lacking(agent, saved)
     longest = (env.max_episode_steps or math.inf) * config.env.num_envs
-    for caution in agent.cautions(config.steps, longest):
+    for caution in (*agent.cautions(config.steps, longest), *agent._cautions_with(buffer)):
         warn(caution)
     resources.callback(_release_graphs)
     _accelerate(loop, device, saved)
@@ -148,4 +142,5 @@ def _accelerate(loop: Loop, device: torch.device, saved: dict[str, Any] | None) 
     parts = [loop.agent, getattr(loop.buffer, "buffer", loop.buffer), *loop.record.env.simulators()]
     parts += [loop.collector] if isinstance(loop.collector, JoinedCollector) else []
     fast_path.accelerate(parts, compile, config.cuda_graphs, must_compile=config.compile is True)
-    fast_path.accelerate([*loop.evaluator.env.simulators()], False, config.cuda_graphs)
+    if loop.evaluator.env is not loop.record.env:
+        fast_path.accelerate([*loop.evaluator.env.simulators()], False, config.cuda_graphs)

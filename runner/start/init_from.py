@@ -10,6 +10,7 @@ from torch import Tensor
 from refrl._remembering import EXTRA_STATE, restore
 from refrl.agents.base import Agent
 from refrl.agents.optimizer import Optimizer
+from refrl.envs._statistics import Statistics
 from refrl.errors import InputError
 from refrl.runner.console import say
 from refrl.runner.output.record import CHECKPOINT
@@ -21,10 +22,11 @@ MUST_MATCH = ("activation", "encoder._target_", "actor_network._target_")
 _FOR_CRITICS = ("critic_network._target_", "critic_head._target_")
 
 
-def start_from(config: DictConfig, agent: Agent) -> None:
+def start_from(config: DictConfig, agent: Agent) -> Statistics:
     """Take all that a checkpoint has learned, or a policy file's policy alone.
 
-    Optimizers, counters and settings stay this run's own.
+    Optimizers, counters and settings stay this run's own. Returns the statistics of that run's
+    wrappers, behind which the weights were learned.
     """
     path = Path(config.init_from).expanduser()
     saved = _load(path)
@@ -53,6 +55,7 @@ def start_from(config: DictConfig, agent: Agent) -> None:
     if not whole:
         agent._copy_into_targets()
     say(f"{'Weights' if whole else 'Policy'}: from {path}, at its step {saved['step']:,}")
+    return (saved["collector"] if whole else saved).get("statistics", {})
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.output._earlier import as_begun
-from refrl.runner.output.folder import RunFolder
+from refrl.runner.output.folder import RunFolder, _score_of
 from refrl.runner.settings.compose import HYDRA_ERRORS, _as_current, explain
 from refrl.runner.settings.config import INCIDENTAL, _anneals
 
@@ -125,7 +125,7 @@ def _stored_outcome(config: DictConfig, retry_diverged: bool) -> Outcome:
                     f"This job has already run with steps={steps}, so its score is not that of "
                     f"steps={config.steps}. Give steps={steps}, or another out."
                 )
-            return Outcome("finished", summary["eval_return"], summary["step"])
+            return Outcome("finished", _score_of(summary), summary["step"])
     kind, _, error = summary.get("error", "").partition(": ")
     if kind == NonFiniteError.__name__ and summary["step"] <= config.steps and not retry_diverged:
         return Outcome("diverged", error=error)

@@ -14,7 +14,20 @@ def job_table(jobs: list[Job]) -> str:
     if not any(job.outcome.error for job in jobs):
         rows = [row[:-1] for row in rows]
     counts = Counter(job.outcome.status for job in jobs)
-    return f"{table(rows)}\n\n{', '.join(f'{n} {status}' for status, n in counts.items())}."
+    statuses = ", ".join(f"{n} {status}" for status, n in counts.items())
+    return " ".join([f"{table(rows)}\n\n{statuses}.", *_kinds_of_score(jobs)])
+
+
+def _kinds_of_score(jobs: list[Job]) -> list[str]:
+    evaluations = [job.config.eval for job in jobs if job.config]
+    texts = {
+        "With eval.episodes=0, a return is train/recent_return: that of the last training "
+        "episodes, with exploration.": any(not x.episodes for x in evaluations),
+        "With eval.reuse_env=true, a return is from the training env.": any(
+            x.reuse_env for x in evaluations
+        ),
+    }
+    return [text for text, applies in texts.items() if applies]
 
 
 def number(score: float | None) -> str:

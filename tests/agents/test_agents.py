@@ -158,9 +158,9 @@ def test_rounding_loses_no_update():
 def test_an_update_shifts_both_images_of_a_sample_separately_and_in_every_direction(monkeypatch):
     shifts = []
 
-    def spy(obs, shift):
+    def spy(obs, shift, paths):
         shifts.append(shift)
-        return random_shift(obs, shift)
+        return random_shift(obs, shift, paths)
 
     monkeypatch.setattr("refrl.agents.off_policy.random_shift", spy)
     Cycle("sac", "replay", rich=True, image_shift=2, batch_size=64).run(3)

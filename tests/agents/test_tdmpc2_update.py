@@ -251,7 +251,7 @@ def test_each_image_of_a_window_has_its_own_shift(monkeypatch):
     shifts = []
     monkeypatch.setattr(
         "refrl.agents.tdmpc2.agent.random_shift",
-        lambda obs, shift: shifts.append(shift) or random_shift(obs, shift),
+        lambda obs, shift, paths: shifts.append(shift) or random_shift(obs, shift, paths),
     )
     Cycle("tdmpc2", "sequence", rich=True, image_shift=2, batch_size=16).run(2)
     assert shifts[0].unique().tolist() == [-2, -1, 0, 1, 2]

@@ -60,7 +60,6 @@ def test_wrappers_apply_innermost_first(make):
         ("Hopper-v5", {"kwargs": {"frameskip": 1}}, "Did you mean frame_skip?"),
         ("Hopper-v5", {"kwargs": {"xml_file": "./none.xml"}}, "none.xml does not exist"),
         ("probe_envs:make_registered", {}, "required positional argument: 'length'"),
-        ("probe_envs:make_vector", {}, "gives a vector env"),
         ("builtins:dict", {}, "gives a dict, which is not a gymnasium.Env"),
         ("gymnasium:Env", {}, "must set self.observation_space"),
         ("probe_envs:Countr", {}, "has no class or function Countr. Did you mean Counter?"),

@@ -18,7 +18,6 @@ from refrl.errors import InputError
         ("Hopper-v3", "Did you mean Hopper-v5?"),
         ("HalfCheeta-v5", "Did you mean HalfCheetah-v5?"),
         ("walker-wakl", "Did you mean walker-walk?"),
-        ("ALE/Pong-v5", "pip install ale-py"),
         ("zzz", "env=custom env.id=module:Name"),
     ],
 )
@@ -49,3 +48,18 @@ def test_checking_imports_no_simulator():
         "print({'torch', 'mujoco', 'dm_control'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("id", "backend", "fix"),
+    [
+        ("ALE/Pang-v5", "auto", "pip install ale-py"),
+        ("MiniGrid-Nowhere-v0", "auto", "pip install minigrid"),
+        ("FetchNothing-v4", "auto", "pip install gymnasium-robotics"),
+        ("Pong-v5", "envpool", "pip install envpool"),
+    ],
+)
+def test_a_missing_package_is_named(monkeypatch, id, backend, fix):
+    monkeypatch.setattr("refrl.envs.names.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=fix):
+        check_id(id, backend)

@@ -61,7 +61,7 @@ def test_a_state_moves_between_the_back_ends(make):
         ("probe_envs:SavedWalk", {"wrappers": ["probe_envs:RunningTotal"]}),
         ("probe_envs:SavedWalk", {"kwargs": {"declines": True}}),
         ("probe_envs:CartPoleSubclass", {}),
-        ("Pendulum-v1", {"wrappers": ["gymnasium.wrappers:NormalizeObservation"]}),
+        ("Pendulum-v1", {"wrappers": ["gymnasium.wrappers:RecordEpisodeStatistics"]}),
     ],
 )
 def test_unknown_state_is_declined_and_the_fresh_episodes_go_on(make, id, settings):

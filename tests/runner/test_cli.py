@@ -31,7 +31,7 @@ def test_help_shows_what_to_type_without_loading_torch(tmp_path):
         ("seed=1,2", "multirun"),
         ("env=Hoper-v5", "Did you mean Hopper-v5?"),
         ("env=mine:Env", "Write env=custom env.id=mine:Env"),
-        ("env=ALE/Pong-v5", "ale-py"),
+        ("env=ALE/Pang-v5", "env ALE/Pang-v5"),
         ("agent.name=td3", "Write agent=td3"),
         ("env.name=Hopper-v5", "Write env=Hopper-v5"),
         ("agent=ppo buffer=per", "buffer=rollout"),

@@ -123,11 +123,6 @@ def test_an_env_that_draws_from_global_generators_is_reproducible_too(tmp_path):
     assert rows(tmp_path / "one")[1::2] == rows(tmp_path / "other")[1::2]
 
 
-def test_a_wrapper_that_changes_the_score_is_pointed_out(tmp_path, capsys):
-    train(tmp_path, *TINY["ppo"], "env.wrappers=[gymnasium.wrappers:NormalizeReward]")
-    assert "changes the returns" in capsys.readouterr().err
-
-
 def test_a_run_too_short_to_learn_says_so(tmp_path, capsys):
     train(tmp_path, *TINY["sac"], "steps=50")
     assert "learns nothing" in capsys.readouterr().err

@@ -159,7 +159,7 @@ def test_settings_that_cannot_apply_are_refused(settings):
     [
         ("num_envs", 3, "Set env.num_envs=3"),
         ("single_action_space", spaces.MultiBinary(2), "has the actions"),
-        ("single_observation_space", spaces.Discrete(2), "Use Box spaces"),
+        ("single_observation_space", spaces.Discrete(2), "as a tensor of shape"),
         ("single_observation_space", spaces.Box(0, 1, (3,)), r"shape \(2, 3\), not \(2, 1\)"),
         ("single_observation_space", spaces.Dict(a=spaces.Box(0, 1)), "a dict with the keys"),
         ("observe", lambda: np.zeros((2, 1)), "not a ndarray"),

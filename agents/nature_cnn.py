@@ -1,0 +1,44 @@
+"""The encoder of Mnih et al. (2015), "Human-level control through deep reinforcement learning"."""
+
+import math
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from refrl._images import is_image
+from refrl.errors import InputError
+from refrl.keys import Count
+
+_SMALLEST_SIDE = 36
+
+
+class NatureCNN(nn.Module):
+    """Three convolutions and a linear layer, with orthogonal first weights as in CleanRL's PPO."""
+
+    def __init__(self, space: spaces.Space[Any], features: Count = 512) -> None:
+        super().__init__()
+        if not (space.shape and is_image(space) and min(space.shape[-2:]) >= _SMALLEST_SIDE):
+            raise InputError(
+                f"NatureCNN needs one image of at least {_SMALLEST_SIDE} pixels each way, not "
+                f"{space}. Use agent.encoder=null."
+            )
+        self.size = features
+        channels, (height, width) = math.prod(space.shape[:-2]), space.shape[-2:]
+        layers: list[nn.Module] = []
+        for outputs, kernel, stride in (32, 8, 4), (64, 4, 2), (64, 3, 1):
+            layers += nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()
+            channels = outputs
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.layers = nn.Sequential(
+            *layers, nn.Flatten(), nn.Linear(channels * height * width, features), nn.ReLU()
+        )
+        for layer in self.layers:
+            if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        frames = obs.flatten(1, -3)
+        return self.layers(frames / 255 if frames.dtype == torch.uint8 else frames)

@@ -1,0 +1,63 @@
+"""Plays the first env of a gymnasium `VectorEnv` as an ordinary env, in any autoreset mode."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+
+class Alone(gym.Env[Any, Any]):
+    """Each episode starts with a reset of the whole vector, so no late reset is ever stepped."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        self.env = env
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self.metadata, self.render_mode = dict(env.metadata), env.render_mode
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed)
+        return self._first(obs), _first_info(info)
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        space, count = self.action_space, self.env.num_envs
+        empty: Any = create_empty_array(space, count)
+        actions = concatenate(space, [action] * count, empty)
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        obs = self._first(obs)
+        if (terminated[0] or truncated[0]) and "final_obs" in info:
+            obs, info = info["final_obs"][0], info.get("final_info", info)
+        return obs, reward[0], terminated[0], truncated[0], _first_info(info)
+
+    def render(self) -> Any:
+        frames = self.env.render()
+        return None if frames is None else frames[0]
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _first(self, obs: Any) -> Any:
+        return next(iterate(self.env.observation_space, obs))
+
+
+def declared_limit(env: Any) -> int | None:
+    """A vector env's time limit, from itself, its spec or the specs of its copies."""
+    base = env.unwrapped
+    specs = base.get_attr("spec") if hasattr(base, "get_attr") else [env.spec]
+    limits = (getattr(holder, "max_episode_steps", None) for holder in (base, specs[0]))
+    return next(map(int, filter(None, limits)), None)
+
+
+def _first_info(info: Mapping[str, Any]) -> dict[str, Any]:
+    """`_key` is a mask of the envs that have reported `key`."""
+    return {
+        key: _first_info(value) if isinstance(value, Mapping) else _first_value(value)
+        for key, value in info.items()
+        if info.get(f"_{key}", [True])[0]
+    }
+
+
+def _first_value(value: Any) -> Any:
+    return value[0] if getattr(value, "ndim", 0) else value

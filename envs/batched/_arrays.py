@@ -1,0 +1,164 @@
+"""Drives a gymnasium `VectorEnv` of numpy arrays as a whole, with no row across a reset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from refrl.envs._alone import declared_limit
+from refrl.envs._privileged import dropped
+from refrl.envs._tensor_codecs import Decode
+from refrl.envs.base import Step
+from refrl.envs.batched.adapter import (
+    _LAST_OBSERVATION_FIX,
+    SimulatorAdapter,
+    _keys_that_need_copies,
+)
+from refrl.envs.observations import ObservationCodec
+from refrl.envs.single import _look_up
+from refrl.envs.task import Task
+from refrl.nested import Nest, map_leaves
+
+
+def steps_as_a_whole(env: Any, task: Task) -> bool:
+    """Whether an ended env can start anew while the others stand still, and the keys allow it."""
+    if _keys_that_need_copies(task, declared_limit(env)):
+        return False
+    mode = _mode(env)
+    # Another class that resets a step late might do so again after it was reset by a mask.
+    is_known = type(env.unwrapped) in (SyncVectorEnv, AsyncVectorEnv)
+    if mode == AutoresetMode.SAME_STEP or env.num_envs == 1:
+        return True
+    return (is_known or mode == AutoresetMode.DISABLED) and _resets_by_mask(env)
+
+
+def _mode(env: Any) -> AutoresetMode:
+    # A SyncVectorEnv keeps its metadata in a dict that all vector envs of one task share.
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+
+
+def _resets_by_mask(env: Any) -> bool:
+    """Some wrappers refuse a mask, and an env that does not know of masks resets every copy."""
+
+    def others(obs: Any) -> list[Any]:
+        return tree_map(np.copy, list(iterate(env.observation_space, obs))[1:])
+
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    before = others(env.step(env.action_space.sample())[0])
+    try:
+        obs, _ = env.reset(options={"reset_mask": np.arange(env.num_envs) == 0})
+    except (AssertionError, ValueError, TypeError, NotImplementedError):
+        return False
+    return data_equivalence(before, others(obs), exact=True)
+
+
+class ArrayAdapter(SimulatorAdapter):
+    backend = "vector"
+    steps_on_device = False
+
+    def _time_limit(self) -> int | None:
+        return declared_limit(self._env)
+
+    def _connect(self) -> None:
+        self._decoder = Decode(self.raw_action_space, self._task.clip_actions)
+        self._one_observation = ObservationCodec(self.raw_observation_space, self._task.read_as)
+        self._resets_itself = _mode(self._env) == AutoresetMode.SAME_STEP
+        self._dropped = self._text_keys + self.privileged_keys * (not self._task.keep_privileged)
+
+    def step(self, action: Nest) -> Step:
+        action = map_leaves(lambda x: x.detach().cpu().nan_to_num(), action)
+        raw_action = self._decoder(action)
+        is_plain = isinstance(raw_action, Tensor)
+        raw_action = raw_action.numpy() if is_plain else tree_map(Tensor.numpy, raw_action)
+        raw_obs, reward, terminated, truncated, info = self._env.step(raw_action)
+
+        # All of it is read before a reset, which may overwrite the env's arrays.
+        obs = next_obs = self._encode(raw_obs)
+        flags = (
+            self._column(terminated, "terminated", bool),
+            self._column(truncated, "truncated", bool),
+        )
+        reward = self._column(reward, "the reward", np.float32)
+        values = {key: self._reported(info, key) for key in self._task.info_keys}
+        values |= self._scores(info, flags[1])
+        if len(ids := np.flatnonzero(flags[0] | flags[1])):
+            if self._resets_itself:
+                next_obs = self._with_rows(obs, ids, self._last_observations(info, ids))
+                for key in self._task.info_keys if "final_info" in info else ():
+                    values[key][ids] = self._reported(info["final_info"], key)[ids]
+            else:
+                obs = self._with_rows(obs, ids, self._restart(ids, values))
+        reward, terminated, truncated = map(self._on_device, (reward, *flags))
+        return Step(
+            next_obs, reward, terminated, truncated, obs, map_leaves(self._on_device, values)
+        )
+
+    def _scores(self, info: Mapping[str, Any], truncated: np.ndarray) -> dict[str, np.ndarray]:
+        """What stands in for the rewards and the ends in reported returns, if anything does."""
+        return {}
+
+    def _restart(self, ids: np.ndarray, values: dict[str, np.ndarray]) -> Nest:
+        """Reset these envs, and return their first observations. It may amend the step's info."""
+        mask = np.isin(np.arange(self.num_envs), ids)
+        raw_obs, _ = self._env.reset(options=None if mask.all() else {"reset_mask": mask})
+        return map_leaves(lambda x: x[self._on_device(ids)], self._encode(raw_obs))
+
+    def _last_observations(self, info: Mapping[str, Any], ids: np.ndarray) -> Nest:
+        if "final_obs" not in info:
+            raise self._error(
+                f"ended an episode, and its last observation was not given. {_LAST_OBSERVATION_FIX}"
+            )
+        last = info["final_obs"]
+        if not isinstance(last, list) and getattr(last, "dtype", None) != np.dtype(object):
+            return map_leaves(lambda x: x[self._on_device(ids)], self._encode(last))
+        rows = [self._one_observation.encode(dropped(last[i], self._dropped)) for i in ids]
+        return map_leaves(lambda *parts: self._on_device(np.stack(parts)), *rows)
+
+    def _with_rows(self, obs: Nest, ids: np.ndarray, rows: Nest) -> Nest:
+        index = self._on_device(ids)
+        return map_leaves(lambda old, new: old.index_copy(0, index, new), obs, rows)
+
+    def _reported(self, info: Mapping[str, Any], key: str) -> np.ndarray:
+        """NaN in each env that the mask `_key` leaves out."""
+        value = _look_up(info, key)
+        head, dot, name = key.rpartition(".")
+        mask = _look_up(info, f"{head}{dot}_{name}")
+        value = (
+            np.full(self.num_envs, np.nan if value is None else value)
+            if np.ndim(value) == 0
+            else value
+        )
+        column = self._column(value, f"{key} of log.info_keys", np.float32)
+        return column if mask is None else np.where(mask, column, np.float32("nan"))
+
+    def _column(self, value: Any, name: str, dtype: Any) -> np.ndarray:
+        if np.shape(value) not in ((self.num_envs,), (self.num_envs, 1)):
+            raise self._error(
+                f"must return {name} with the shape ({self.num_envs},), not {np.shape(value)}."
+            )
+        return np.array(value, dtype).reshape(-1)
+
+    def _tensor(self, value: Any, path: str, shape: tuple[int, ...]) -> Tensor:
+        if np.shape(value) != (self.num_envs, *shape):
+            raise self._error(
+                f"must return {path} as an array of shape {(self.num_envs, *shape)}, not "
+                f"{np.shape(value)}."
+            )
+        return self._on_device(np.array(value))
+
+    def _on_device(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor if self.device.type == "cpu" else tensor.to(self.device, non_blocking=True)
+
+    def call(self, name: str, *arguments: Any) -> list[Any]:
+        if isinstance(base := self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            return list(base.call(name, *arguments))
+        return super().call(name, *arguments)

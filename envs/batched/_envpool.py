@@ -1,0 +1,107 @@
+"""The `envpool` back end. A pool takes its seed only when it is built, and resets a step late."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refrl.envs._scores import SCORE
+from refrl.envs._seeding import narrowed
+from refrl.envs._statistics import Statistics
+from refrl.envs.batched._arrays import ArrayAdapter
+from refrl.envs.task import Task
+from refrl.errors import InputError, did_you_mean
+from refrl.nested import Nest
+
+# Atari's settings that change what the learner gets. Evaluation turns them off.
+FOR_TRAINING = ("episodic_life", "reward_clip")
+# refrl sets these, or they would hand out the envs in another order.
+RESERVED = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players")
+
+
+def is_pool(env: Any) -> bool:
+    return type(getattr(env, "unwrapped", env)).__module__.startswith("envpool.") or hasattr(
+        env, "async_reset"
+    )
+
+
+def make_pool(task: Task, num_envs: int) -> Any:
+    import envpool
+
+    known = envpool.make_spec(task.id).config._fields
+    for key in (key for key in task.kwargs if key in RESERVED or key not in known):
+        options = [name for name in known if name not in RESERVED]
+        raise InputError(
+            f"env.kwargs: envpool's {task.id} cannot be given {key}.{did_you_mean(key, options)} "
+            f"It takes: {', '.join(options)}"
+        )
+    limit = {"max_episode_steps": task.max_episode_steps} if task.max_episode_steps else {}
+    try:
+        return envpool.make_gymnasium(task.id, num_envs=num_envs, **task.kwargs | limit)
+    except (TypeError, ValueError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"env.kwargs: envpool's {task.id} cannot be built with {task.kwargs}. {cause}"
+        ) from error
+
+
+class PoolAdapter(ArrayAdapter):
+    backend = "envpool"
+
+    def __init__(self, env: Any, task: Task, num_envs: int, device: torch.device | str) -> None:
+        with warnings.catch_warnings(action="ignore"):  # Its spaces warn of their own rounding.
+            super().__init__(env, task, num_envs, device)
+
+    def _time_limit(self) -> int | None:
+        if self._env.unwrapped is not self._env or self._env.is_async:
+            raise self._error(
+                "must be a bare, synchronous pool, as refrl builds it anew to seed it."
+            )
+        limit = self._env.config["max_episode_steps"]
+        return limit if limit < 2**31 - 1 else None
+
+    def _connect(self) -> None:
+        super()._connect()
+        self._settings = self._env.config
+        if self._settings["max_num_players"] > 1:
+            raise self._error("is a game for several players. Choose a task for one.")
+        self._is_training = True
+
+    def reset(self, seed: int) -> Nest:
+        seeds = {"seed": narrowed(seed, self._task, self.num_envs), "env_seed": []}
+        off = {
+            key: False for key in FOR_TRAINING if key in self._settings and not self._is_training
+        }
+        settings = self._settings | seeds | off
+        self._is_shaped = any(map(settings.get, FOR_TRAINING))
+        kind, spec = type(self._env), type(self._env.spec)
+        self._env.close()
+        with warnings.catch_warnings(action="ignore"):
+            self._env = kind(spec(spec.gen_config(**settings)))
+            return self._encode(self._env.reset()[0])
+
+    def _scores(self, info: Mapping[str, Any], truncated: np.ndarray) -> dict[str, np.ndarray]:
+        if not self._is_shaped:
+            return {}
+        self._lives = info["lives"]
+        own = info["reward"], info["terminated"].astype(bool) | truncated
+        return {key: np.array(value, np.float32) for key, value in zip(SCORE, own, strict=True)}
+
+    def _restart(self, ids: np.ndarray, values: dict[str, np.ndarray]) -> Nest:
+        raw_obs, info = self._env.reset(ids)
+        if self._is_shaped:  # The last life may be lost in the no-ops after the one before it.
+            values[SCORE[1]][ids[info["lives"] > self._lives[ids]]] = 1
+        return self._encode(raw_obs)
+
+    def _tensor(self, value: Any, path: str, shape: tuple[int, ...]) -> Tensor:
+        """A pool gives new arrays each time, and from a reset only the rows that were reset."""
+        return self._on_device(value)
+
+    def _begin_evaluation(self, statistics: Statistics) -> None:
+        self._is_training = False
+
+    def _end_evaluation(self) -> None:
+        self._is_training = True
