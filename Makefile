@@ -6,7 +6,7 @@ HAS_XDIST = $(shell $(INSTALLED) -c "import xdist; print(1)" 2>/dev/null)
 # The oldest torch that pyproject.toml accepts, and the pinned one.
 TORCHES := 2.11.0 $(shell sed -n 's/^torch==//p' requirements.txt)
 
-.PHONY: train test test-all test-slow test-emulated test-gpu compile-gpu baselines lint
+.PHONY: train test test-all test-slow test-emulated test-simulators test-gpu compile-gpu baselines lint
 
 train: .venv/requirements.installed
 	$(BIN)/python train.py agent=sac buffer=per
@@ -20,7 +20,16 @@ test-slow: .venv/requirements-extras.installed
 test-emulated: .venv/requirements-extras.installed
 	$(BIN)/python -m pytest -q $(PARALLEL) -m gpu -p emulated_gpu
 
-test-all: test test-slow test-emulated
+test-simulators: .venv/simulators/installed
+	PYTHONPATH=$(CURDIR)/.venv/simulators $(BIN)/python -m pytest -q $(PARALLEL) \
+		$(addprefix tests/envs/test_,other_simulators.py camera.py snapshots.py)
+
+.venv/simulators/installed: requirements-simulators.txt .venv/requirements-extras.installed
+	rm -rf $(@D)
+	$(BIN)/pip install --no-deps --target $(@D) -r $<
+	@touch $@
+
+test-all: test test-slow test-emulated test-simulators
 
 # It installs nothing, so that it runs with no network.
 test-gpu:

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TimeLimit
 
 from refrl.envs._alone import Alone, declared_limit
+from refrl.envs._families import family_of
 from refrl.envs._layers import layers
 from refrl.envs._scores import Scorekeeper, Scores
 from refrl.envs._seeding import building
@@ -40,7 +41,7 @@ def create_env(task: Task, num_envs: int, render: bool, index: int = 0) -> Any:
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
     if render and ("render_mode" in accepted or takes_any):
         kwargs["render_mode"] = "rgb_array"
-    with without_mujoco_deprecations(), building(task, 1, index):
+    with without_mujoco_deprecations(), building(task, 1, index), _blaming_package(task.id):
         env = construct(creator, "env.kwargs", **kwargs)
     if spec is None or not isinstance(env, gym.Env):
         return env
@@ -52,6 +53,19 @@ def create_env(task: Task, num_envs: int, render: bool, index: int = 0) -> Any:
     )
     made.unwrapped.spec.entry_point = spec.entry_point  # type: ignore[union-attr]
     return made
+
+
+@contextlib.contextmanager
+def _blaming_package(id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or not (family := family_of(id)):
+            raise
+        raise InputError(
+            f"{family.module} cannot build {id}: {error!r}. Check env.kwargs, and the versions "
+            f"that are installed. It needs: pip install {family.requirements}"
+        ) from error
 
 
 @contextlib.contextmanager

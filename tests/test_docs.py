@@ -31,6 +31,8 @@ SCRIPTS = {
 def test_every_command_composes_and_passes_the_checks(command):
     if any(task in command for task in DMC_TASKS):
         pytest.importorskip("dm_control")
+    if "Fetch" in command:
+        pytest.importorskip("gymnasium_robotics")
     words = shlex.split(command)
     if "-m" in words:
         words = [word.split(",")[0] for word in words if word != "-m"]

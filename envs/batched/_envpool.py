@@ -91,9 +91,12 @@ class PoolAdapter(ArrayAdapter):
         return {key: np.array(value, np.float32) for key, value in zip(SCORE, own, strict=True)}
 
     def _restart(self, ids: np.ndarray, values: dict[str, np.ndarray]) -> Nest:
-        raw_obs, info = self._env.reset(ids)
-        if self._is_shaped:  # The last life may be lost in the no-ops after the one before it.
-            values[SCORE[1]][ids[info["lives"] > self._lives[ids]]] = 1
+        if not self._is_shaped:
+            return self._encode(self._env.reset(ids)[0])
+        # `reset` would start a new game, where the pool's own late reset goes on to the next life.
+        raw_obs, *_, info = self._env.step(np.zeros_like(ids), ids)
+        # The last life may be lost in the no-ops that come before it.
+        values[SCORE[1]][ids[info["lives"] > self._lives[ids]]] = 1
         return self._encode(raw_obs)
 
     def _tensor(self, value: Any, path: str, shape: tuple[int, ...]) -> Tensor:

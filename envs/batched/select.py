@@ -1,6 +1,7 @@
 """Which back end suits a task, and building the batched ones."""
 
 from dataclasses import fields
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import torch
@@ -22,6 +23,7 @@ PORTS: dict[str, dict[str, type[ClassicTask]] | dict[str, type[MujocoTask]]] = {
 MIN_TORCH_ENVS = 8
 MIN_MUJOCO_ENVS = 4
 MIN_WARP_ENVS = 256
+_BATCHING_MUJOCO = 4, 2
 
 
 def choose_backend(
@@ -62,6 +64,8 @@ def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") 
     ]:
         if unknown := [name for name in given if name not in known]:
             return f"{key} has {', '.join(unknown)}, and it knows {', '.join(known) or 'none'}."
+    if ports is MUJOCO_TASKS and _mujoco_version() < _BATCHING_MUJOCO:
+        return "it needs MuJoCo 4.2 or newer, and an older one is installed."
     if backend == "warp" and not (find_spec("mujoco_warp") and find_spec("warp")):
         return "MuJoCo Warp is not installed. `pip install mujoco-warp` adds it."
     if backend == "warp" and torch.device(device).type == "cuda" and _warp_misses_the_gpu():
@@ -70,6 +74,10 @@ def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") 
             "Update the driver, or install the build of warp-lang for an older CUDA."
         )
     return None
+
+
+def _mujoco_version() -> tuple[int, ...]:
+    return tuple(map(int, version("mujoco").split(".")[:2]))
 
 
 def _warp_misses_the_gpu() -> bool:

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from refrl.envs.batched.select import find_obstacle, make_batched
+from refrl.envs.batched.select import find_obstacle
 from refrl.envs.build import without_mujoco_deprecations
+from refrl.envs.make import make_env
 from refrl.envs.task import Task
 from refrl.runner.speed.fast_path import accelerate, missing_compiler
 from refrl.scripts.benchmark.measuring import Options, seconds_per_call, spread
@@ -26,6 +27,7 @@ WINDOW_SECONDS = 1.0
 ACTION_BATCHES = 64
 # Episodes start together, so the first steps have fewer resets and contacts than the rest.
 WARM_UP_STEPS = 20
+THROUGH_REFRL = "envpool through refrl"
 
 # The task, the number of envs and the contenders, by kind of device.
 WORK = {
@@ -33,10 +35,17 @@ WORK = {
         (
             "CartPole-v1",
             4096,
-            ["SyncVectorEnv", "gymnasium numpy", "envpool", "torch", "torch compiled"],
+            [
+                "SyncVectorEnv",
+                "gymnasium numpy",
+                "envpool",
+                THROUGH_REFRL,
+                "torch",
+                "torch compiled",
+            ],
         ),
-        ("HalfCheetah-v5", 64, ["SyncVectorEnv", "envpool", "mujoco"]),
-        ("Hopper-v5", 64, ["SyncVectorEnv", "envpool", "mujoco"]),
+        ("HalfCheetah-v5", 64, ["SyncVectorEnv", "envpool", THROUGH_REFRL, "mujoco"]),
+        ("Hopper-v5", 64, ["SyncVectorEnv", "envpool", THROUGH_REFRL, "mujoco"]),
     ],
     "cuda": [
         ("CartPole-v1", 4096, ["gymnasium numpy", "torch", "torch compiled"]),
@@ -77,7 +86,7 @@ def _start(
     device = options.device
     compiles = options.compile and not missing_compiler(torch.device(device))
     for name in contenders:
-        if name == "envpool" and name not in options.peers:
+        if name.startswith("envpool") and "envpool" not in options.peers:
             continue
         if name == "warp" and find_obstacle(Task(env_id), "warp"):
             continue
@@ -121,7 +130,7 @@ def _envpool_stepper(env_id: str, num_envs: int, envs: ExitStack) -> Stepper:
 def _batched_stepper(
     env_id: str, num_envs: int, name: str, device: str, envs: ExitStack
 ) -> Stepper:
-    env = make_batched(Task(env_id), name.removesuffix(" compiled"), num_envs, device)
+    env = make_env(Task(env_id), num_envs=num_envs, backend=name.split()[0], device=device)
     envs.callback(env.close)
     accelerate([env], compile=name.endswith(" compiled"), cuda_graphs=True)
     env.reset(seed=0)

@@ -59,7 +59,7 @@ def test_checking_imports_no_simulator():
         ("Pong-v5", "envpool", "pip install envpool"),
     ],
 )
-def test_a_missing_package_is_named(monkeypatch, id, backend, fix):
+def test_a_missing_package_of_envs_is_named(monkeypatch, id, backend, fix):
     monkeypatch.setattr("refrl.envs.names.find_spec", lambda name: None)
     with pytest.raises(InputError, match=fix):
         check_id(id, backend)

@@ -218,10 +218,10 @@ class TestStatistics:
         assert count(tmp_path / "next") == pytest.approx(500 * 5 / 4, abs=10)
 
     def test_a_new_sampler_takes_them_over(self, tmp_path, actors):
-        actors.deaths = {(0, 15)}
+        actors.deaths = {(0, 9)}
         last_row(tmp_path, "Gauge", *self.LONG, *RAY)
         (held,) = checkpoint(tmp_path)["collector"]["statistics"].values()
-        assert actors.jobs[0] > 15
+        assert actors.jobs[0] > 9
         assert held["count"] == pytest.approx(500, abs=10)
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-steps: 600_000
+steps: 1_000_000
 env:
   num_envs: 16
 buffer:
