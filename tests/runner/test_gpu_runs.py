@@ -105,3 +105,17 @@ def test_what_a_gpu_saves_opens_anywhere_and_serves_other_runs(tmp_path):
     assert load_policy(first)([0.0, 1.0, 0.0]).shape == (1,)
     offline = ["offline=true", f"buffer.load=[{file}]", f"init_from={first}", "steps=8"]
     assert train(tmp_path / "offline", "sac", wide, *offline)["updates"] == 8
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "ppo eval.reuse_env=true env.history=2 steps=120",
+        "sac env=custom env.id=scored_envs:Arcade env.train_wrappers=scored_envs:PerLife "
+        "env.wrappers=[scored_envs:Tenth,gymnasium.wrappers:NormalizeObservation]",
+        "td3 env=custom env.id=vector_envs:ticks env.max_episode_steps=null log.info_keys=push",
+        "sac env=custom env.id=scored_envs:Camera env.read_as=image",
+    ],
+)
+def test_scores_vector_envs_and_pictures_keep_to_the_gpu(tmp_path, overrides):
+    assert train(tmp_path, *overrides.split())["status"] == "finished"

@@ -311,3 +311,12 @@ def test_a_job_whose_learning_has_ended_is_not_compared_with_longer_ones(sweep):
         "finished",
     ]
     assert "learning rate falls to 0 at step 20" in result.output
+
+
+def test_a_sweep_that_does_not_evaluate_has_a_score_and_says_which(sweep):
+    task = "env=custom env.id=scored_envs:Plain +env.kwargs.pay=1,3 eval.episodes=0"
+    tiny = " ".join([*DEFAULTS, "agent=ppo", "steps=20"])
+    for _ in range(2):  # The second time, the scores are read from the runs' folders.
+        result = sweep(f"-m {tiny} {task} out=s", task=train)
+        assert [result.table[f"+env.kwargs.pay={pay}"][2] for pay in (1, 3)] == ["4", "12"]
+        assert "a return is train/recent_return" in Path("s/sweep.md").read_text()
