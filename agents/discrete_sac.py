@@ -10,7 +10,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from refrl.agents.base import Metrics
+from refrl.agents._masking import allowed, bounded, check_mask_key, masked
+from refrl.agents.base import Decision, Metrics, Mode, batch_size_of
 from refrl.agents.critic_head import ScalarHead
 from refrl.agents.distributions import gumbel_noise
 from refrl.agents.networks import soft_update
@@ -35,9 +36,12 @@ class DiscreteSAC(OffPolicyAgent):
         temperature: NonNegative,
         learn_temperature: bool,
         target_entropy: Real | None,
+        action_mask: str | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
+        check_mask_key(action_mask, observation_space, action_space, self._privileged_keys)
+        self._mask_key = action_mask
         self.num_actions = count = int(action_space.n)
         self._build(actor_outputs=count, action_inputs=0, critic_outputs=count)
         target = ENTROPY_SHARE * math.log(count) if target_entropy is None else target_entropy
@@ -48,11 +52,23 @@ class DiscreteSAC(OffPolicyAgent):
             )
         self.temperature = Temperature(temperature, learn_temperature, target, self.lr)
 
+    def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
+        if self._mask_key and mode == "train" and self._is_before(self.warmup_steps):
+            noise = self._action_noise(batch_size_of(obs), self.device, random)
+            return Decision(self._pick(torch.zeros_like(noise), obs, noise), state, {})
+        return super().act(obs, state, mode, random)
+
     def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         return gumbel_noise((envs, self.num_actions), device, random)
 
     def _choose(self, obs: Nest, noise: Tensor) -> Tensor:
-        return (self.actor(self.encoder(obs)) + noise).argmax(1)
+        return self._pick(self.actor(self.encoder(obs)), obs, noise)
+
+    def _pick(self, logits: Tensor, obs: Nest, noise: Tensor) -> Tensor:
+        return (masked(logits, obs, self._mask_key) + bounded(noise, self._mask_key)).argmax(1)
+
+    def _log_policy(self, features: Tensor, obs: Nest) -> Tensor:
+        return masked(self.actor(features), obs, self._mask_key).log_softmax(1)
 
     def _update_on(self, batch: Batch, huber: float | None) -> tuple[Tensor, Metrics]:
         return self._learn(batch, huber)
@@ -63,7 +79,7 @@ class DiscreteSAC(OffPolicyAgent):
         # Critics:  Q(s, a) → r + γ Σ π(a′ | s′) (min Q′(s′, a′) − α log π(a′ | s′))
         with torch.no_grad():
             next_seen, next_features = self._actor_and_critic_features(batch.next_obs)
-            next_log_probs = self.actor(next_seen).log_softmax(1)
+            next_log_probs = self._log_policy(next_seen, batch.next_obs)
             next_q = self.target_critics(next_features)
             target = self._expected_target(batch, next_q, next_log_probs, alpha)
         seen, features = self._actor_and_critic_features(batch.obs)
@@ -73,14 +89,22 @@ class DiscreteSAC(OffPolicyAgent):
         # Actor:  minimise Σ π(a | s) (α log π(a | s) − min Q(s, a))
         with torch.no_grad():
             min_q = self._values(self.critics(features.detach())).amin(0)
-        log_probs = self.actor(seen).log_softmax(1)
+        log_probs = self._log_policy(seen, batch.obs)
         actor_loss = (log_probs.exp() * (alpha * log_probs - min_q)).sum(1).mean()
         self.actor_optimizer.minimize(actor_loss)
 
         log_probs = log_probs.detach()
-        metrics.update(self.temperature.adjust(-(log_probs.exp() * log_probs).sum(1).mean()))
+        entropy = -(log_probs.exp() * log_probs).sum(1).mean()
+        metrics.update(self.temperature.adjust(entropy, *self._target_entropy(batch.obs)))
         soft_update(self.target_critics, self.critics, self.tau)
         return td_error, {**metrics, "loss/actor": actor_loss.detach()}
+
+    def _target_entropy(self, obs: Nest) -> tuple[Tensor, ...]:
+        """With a mask, the same share of the most that it leaves, or α would rise for ever."""
+        if self._mask_key is None or self.num_actions == 1:
+            return ()
+        most = allowed(obs, self._mask_key).sum(1).log().mean()
+        return (self.temperature.target_entropy * most / math.log(self.num_actions),)
 
     def _of_actions(self, outputs: Tensor, action: Tensor) -> Tensor:
         """From [critic, batch, action × size] outputs, those of each sample's action."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from refrl._joining import joined
 from refrl.agents import _parts
+from refrl.agents._masking import bounded, check_mask_key, masked
 from refrl.agents._privileged import for_policy, policy_space
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import ActionHead
@@ -85,8 +86,11 @@ class PPO(Agent):
         optimizer: _parts.OptimizerPart | None = None,
         privileged_critic: bool = False,
         privileged_keys: Sequence[str] = (),
+        action_mask: str | None = None,
     ) -> None:
         super().__init__()
+        check_mask_key(action_mask, observation_space, action_space, privileged_keys)
+        self._mask_key = action_mask
         self.buffer_arguments = {"derived_fields": ["value", "advantage"]}
         self.gamma = gamma
         self.gae_lambda = gae_lambda
@@ -212,8 +216,8 @@ class PPO(Agent):
     @hot(gpu="capture")
     def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
         with evaluating(self.encoder, self.actor):
-            outputs = self.actor(self.encoder(obs))
-        action = self.head.choose(outputs, noise)
+            outputs = masked(self.actor(self.encoder(obs)), obs, self._mask_key)
+        action = self.head.choose(outputs, bounded(noise, self._mask_key))
         return action, self.head.log_prob(outputs, action)
 
     def _value(self, obs: Nest) -> Tensor:
@@ -266,7 +270,8 @@ class PPO(Agent):
 
         seen = self.encoder(for_policy(batch["obs"], self._privileged_keys))
         features = self.critic_encoder(batch["obs"]) if self._privileged_keys else seen
-        outputs, value = self.actor(seen), self.critic(features).squeeze(1)
+        outputs = masked(self.actor(seen), batch["obs"], self._mask_key)
+        value = self.critic(features).squeeze(1)
 
         # Policy, eq. 7:  maximise min(r A, clip(r, 1 − ε, 1 + ε) A),  r = π(a | s) / π_old(a | s)
         advantage = batch["advantage"]

@@ -94,11 +94,13 @@ class Temperature(nn.Module):
     def forward(self) -> Tensor:
         return self.log_alpha.detach().exp()
 
-    def adjust(self, entropy: Tensor) -> Metrics:
+    def adjust(self, entropy: Tensor, target: Tensor | None = None) -> Metrics:
         """Eq. 18:  minimise α (entropy − target), by a step in log α."""
         metrics = {"train/temperature": self(), "train/entropy": entropy}
         if self.learned:
-            loss = self.log_alpha.exp() * (entropy - self.target_entropy)
+            loss = self.log_alpha.exp() * (
+                entropy - (self.target_entropy if target is None else target)
+            )
             self.optimizer.minimize(loss)
             metrics["loss/temperature"] = loss.detach()
         return metrics

@@ -1,6 +1,7 @@
 """Experience storage and sampling, usable without the rest of refrl. See docs/buffers.md."""
 
 from refrl.buffers.base import Batch, Buffer, Windows
+from refrl.buffers.hindsight import HindsightBuffer, PrioritizedHindsightBuffer
 from refrl.buffers.prioritized import LapBuffer, PrioritizedBuffer
 from refrl.buffers.replay import ReplayBuffer
 from refrl.buffers.rollout import RolloutBuffer
@@ -9,8 +10,10 @@ from refrl.buffers.sequence import SequenceBuffer
 __all__ = [
     "Batch",
     "Buffer",
+    "HindsightBuffer",
     "LapBuffer",
     "PrioritizedBuffer",
+    "PrioritizedHindsightBuffer",
     "ReplayBuffer",
     "RolloutBuffer",
     "SequenceBuffer",

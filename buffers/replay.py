@@ -308,15 +308,18 @@ class ReplayBuffer(Buffer):
     def _observation(self, index: Tensor) -> Nest:
         if self.history == 1:
             return map_leaves(lambda frames: frames.index_select(0, index), self.storage["obs"])
-        past = self.span(index, 1 - self.history, 1)
-        padding = ~reached(self.first.take(past.flip(0))).flip(0).T
-        rows = past.T.flatten()
+        padding, rows = self._padding(index), self.span(index, 1 - self.history, 1).T.flatten()
 
         def stack(frames: Tensor) -> Tensor:
             stacks = frames.index_select(0, rows).unflatten(0, padding.shape)
             return stacks.masked_fill_(padding.view(padding.shape + (1,) * (frames.ndim - 1)), 0)
 
         return map_leaves(stack, self.storage["obs"])
+
+    def _padding(self, index: Tensor) -> Tensor:
+        """Which frames of each row's [index, history] stack lie before its episode's start."""
+        past = self.span(index, 1 - self.history, 1)
+        return ~reached(self.first.take(past.flip(0))).flip(0).T
 
     def _frame(self, obs: Nest, axis: int) -> Nest:
         """The newest frame of observations whose history, if any, is on `axis`."""

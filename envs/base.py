@@ -97,6 +97,14 @@ class TensorEnv(_HotLists, ABC):
             "Use env.backend=gymnasium."
         )
 
+    def _call_first(self, name: str, *arguments: Any) -> Any:
+        """As `call`, on the first env alone."""
+        return self.call(name, *arguments)[0]
+
+    def _offers(self, name: str) -> bool:
+        """Whether a simulator's envs have this method."""
+        return False
+
     def _has_raw_score(self) -> bool:
         return all(RAW_SCORE[0] in simulator._score_keys for simulator in self.simulators())
 

@@ -111,6 +111,11 @@ def _check(task: Task, num_envs: int, backend: str) -> None:
                 f"{key} must be one of {', '.join(options)}, not {word}."
                 f"{did_you_mean(str(word), options)}"
             )
+    if task.action_mask and task.action_repeat > 1:
+        raise InputError(
+            "env.action_repeat would repeat an action that agent.action_mask may forbid by then. "
+            "Leave one of the two out."
+        )
     limit = task.max_episode_steps
     for key, number, least in [
         ("env.num_envs", num_envs, 1),

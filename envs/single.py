@@ -12,6 +12,7 @@ import numpy as np
 from refrl.envs import snapshots
 from refrl.envs._alone import Alone
 from refrl.envs._layers import layers
+from refrl.envs._masking import MaskFinder
 from refrl.envs._privileged import dropped, split_space, text_keys, without
 from refrl.envs._statistics import Statistics, WrapperStatistics
 from refrl.envs.actions import ActionCodec
@@ -63,6 +64,10 @@ class SingleEnv:
             if self._pixels
             else self.env.observation_space
         )
+        self._masks = None
+        if task.action_mask:
+            self._masks = MaskFinder(task.action_mask, space, self.env.action_space)
+            space = self._masks.space
         self._text = text_keys(space)
         self._observation_space, self._privileged = split_space(without(space, self._text), task)
         self._dropped = self._text + (() if task.keep_privileged else self._privileged)
@@ -98,7 +103,7 @@ class SingleEnv:
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise InputError(f"{self._name}: reset returned {reprlib.repr(result)}. {_API}")
-        return self._observe(result[0])
+        return self._observe(result[0], result[1], is_last=False)
 
     def step(self, action: Nest) -> tuple[Nest, float, bool, bool, Nest, list[float]]:
         """The fields of a `Step`, for one env. `obs` is None unless the episode ended."""
@@ -116,7 +121,7 @@ class SingleEnv:
             if terminated or truncated:
                 break
         # Read before the reset, which may overwrite the env's arrays and its info.
-        next_obs = self._observe(raw_obs)
+        next_obs = self._observe(raw_obs, info, is_last=terminated or truncated)
         values = [self._info_value(info, key) for key in self._task.info_keys]
         obs = self.reset() if terminated or truncated else None
         if self._scores.keys:  # After the reset, in which a wrapper may take steps.
@@ -166,11 +171,12 @@ class SingleEnv:
             self._camera.close()
         self.env.close()
 
-    def _observe(self, raw_obs: Any) -> Nest:
-        if self._pixels:
-            raw_obs = self._camera.frame(self._task.image_size)
+    def _observe(self, raw_obs: Any, info: Any, is_last: bool) -> Nest:
+        obs = self._camera.frame(self._task.image_size) if self._pixels else raw_obs
         try:
-            return self._observations.encode(dropped(raw_obs, self._dropped))
+            if self._masks:
+                obs = self._masks.add(self.env, obs, raw_obs, info, is_last)
+            return self._observations.encode(dropped(obs, self._dropped))
         except InputError as error:
             raise InputError(f"{self._name}: {error}") from None
 

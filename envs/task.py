@@ -42,3 +42,5 @@ class Task:
     build_seeds: tuple[int, int] | None = None
     # True hands an env seeds of up to 2**32 - 1, as the runs of format version 1 did.
     wide_seeds: bool = False
+    # The key of the observation or the info that says which actions are allowed.
+    action_mask: str | None = None

@@ -88,6 +88,12 @@ class GymnasiumEnv(TensorEnv):
     def call(self, name: str, *arguments: Any) -> list[Any]:
         return self._envs.call("call", [(name, *arguments)] * self.num_envs)
 
+    def _call_first(self, name: str, *arguments: Any) -> Any:
+        return self._envs.call("call", [(name, *arguments)])[0]
+
+    def _offers(self, name: str) -> bool:
+        return self._call_first("has_wrapper_attr", name)
+
     def _tell_copies(self, method: str, *arguments: Any) -> list[Any]:
         has_failed = isinstance(self._envs, WorkerPool) and not self._envs.workers
         if has_failed or not self._has_parts_to_tell:

@@ -7,7 +7,7 @@ from runs import ROOT
 from refrl.runner._moved import MOVED
 
 SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_attributes", "_joining"}
-SHARED |= {"_images", "_packing", "_remembering"}
+SHARED |= {"_images", "_masks", "_packing", "_remembering"}
 MAY_IMPORT = {
     "buffers": set(),
     "envs": set(),

@@ -46,6 +46,7 @@ agent:
   betas: null  # null is the optimizer's own, [0.9, 0.999] for Adam
   weight_decay: null  # as in AdamW
   privileged_critic: false  # true shows the critic the keys of env.privileged
+  action_mask: null  # the key of the observation or the info that says which actions are allowed
 
   # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
   encoder: null
@@ -56,4 +57,5 @@ agent:
   # What a stored run, or a class, that lacks one of these keys has in its place.
   _implied_: {min_obs_std: 0.0, privileged_critic: false, actor_hidden: null, critic_hidden: null,
     actor_lr: null, critic_lr: null, lr_schedule: null, betas: null, weight_decay: null,
-    encoder: null, actor_network: null, critic_network: null, optimizer: null}
+    encoder: null, actor_network: null, critic_network: null, optimizer: null,
+    action_mask: null}

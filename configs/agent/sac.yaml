@@ -38,6 +38,7 @@ agent:
   weight_decay: null  # as in AdamW
   max_grad_norm: null  # clips the actor's gradient, and the critics'
   privileged_critic: false  # true shows the critic the keys of env.privileged
+  action_mask: null  # the key of the observation or the info that says which actions are allowed
 
   # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
   encoder: null
@@ -50,4 +51,5 @@ agent:
   _implied_: {glorot_init: false, privileged_critic: false, actor_hidden: null,
     critic_hidden: null, actor_lr: null, critic_lr: null, lr_schedule: null, betas: null,
     weight_decay: null, max_grad_norm: null, encoder: null, actor_network: null,
-    critic_network: null, critic_head: null, optimizer: null}
+    critic_network: null, critic_head: null, optimizer: null,
+    action_mask: null}

@@ -28,7 +28,7 @@ from refrl.nested import Nest, map_leaves
 
 def steps_as_a_whole(env: Any, task: Task) -> bool:
     """Whether an ended env can start anew while the others stand still, and the keys allow it."""
-    if _keys_that_need_copies(task, declared_limit(env)):
+    if task.action_mask or _keys_that_need_copies(task, declared_limit(env)):
         return False
     mode = _mode(env)
     # Another class that resets a step late might do so again after it was reset by a mask.

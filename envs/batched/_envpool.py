@@ -68,6 +68,8 @@ class PoolAdapter(ArrayAdapter):
         self._settings = self._env.config
         if self._settings["max_num_players"] > 1:
             raise self._error("is a game for several players. Choose a task for one.")
+        if self._task.action_mask:
+            raise self._error("cannot give agent.action_mask. Use the task from gymnasium.")
         self._is_training = True
 
     def reset(self, seed: int) -> Nest:

@@ -16,6 +16,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
 
+from refrl._masks import checked_mask, choices_of
 from refrl.envs._privileged import split_space, text_keys, without
 from refrl.envs._seeding import narrowed
 from refrl.envs._statistics import Statistics, WrapperStatistics
@@ -122,7 +123,8 @@ class SimulatorAdapter(TensorEnv):
 
     def reset(self, seed: int) -> Nest:
         obs, _ = self._env.reset(seed=narrowed(seed, self._task, self.num_envs))
-        return self._encode(obs)
+        self._check_mask(encoded := self._encode(obs))
+        return encoded
 
     def step(self, action: Tensor) -> Step:
         raw_obs, reward, terminated, truncated, info = self._env.step(self._decode(action))
@@ -147,7 +149,18 @@ class SimulatorAdapter(TensorEnv):
             raise self._error(
                 f"ended an episode, and its last observation was {how}. {_LAST_OBSERVATION_FIX}"
             )
+        self._check_mask(obs)
         return Step(next_obs, reward, terminated, truncated, obs, values)
+
+    def _check_mask(self, obs: Nest) -> None:
+        """With a mask, each step waits for the device."""
+        if not (key := self._task.action_mask):
+            return
+        if not isinstance(obs, dict) or key not in obs:
+            raise self._error(f"must have agent.action_mask={key} as a key of its observation.")
+        choices = choices_of(self.action_space)
+        for mask in np.unique(obs[key].flatten(1).cpu().numpy(), axis=0):
+            checked_mask(mask, choices)
 
     def _decode(self, action: Tensor) -> Tensor:
         """`ActionCodec.decode` for a batch."""
@@ -211,6 +224,9 @@ class SimulatorAdapter(TensorEnv):
         if (found := _attribute(self._env, name)) is None:
             raise self._error(f"has no {name} for call_envs.")
         return [found(*arguments) if arguments or callable(found) else found]
+
+    def _offers(self, name: str) -> bool:
+        return _attribute(self._env, name) is not None
 
     def _tell_copies(self, method: str, *arguments: Any) -> list[Any]:
         return [getattr(self, method)(*arguments)]

@@ -53,6 +53,7 @@ def find_obstacle(task: Task, backend: str, device: torch.device | str = "cpu") 
         ("env.wrappers", task.wrappers),
         ("env.train_wrappers", task.train_wrappers),
         ("eval.wrappers", task.eval_wrappers),
+        ("agent.action_mask", task.action_mask),
         ("env.read_as", task.read_as not in ("auto", "vector")),
     ]:
         if is_set:

@@ -94,6 +94,7 @@ def _task(config: DictConfig, role: str, *counters: int) -> Task:
     if not settings.get("wide_seeds"):
         common = derive_seed(config.seed, "building")
         settings["build_seeds"] = common, derive_seed(common, role, *counters)
+    settings["action_mask"] = config.agent.get("action_mask")
     for_critic = bool(config.agent.get("privileged_critic"))
     return Task(**settings, info_keys=tuple(config.log.info_keys), keep_privileged=for_critic)
 

@@ -19,8 +19,9 @@ from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import derive_seed
 from refrl.runner.console import say, warn
+from refrl.runner.parts._goals import goal_arguments
 from refrl.runner.parts.build import constructor_arguments
-from refrl.runner.settings._classes import load_class
+from refrl.runner.settings._classes import arguments_of, load_class
 from refrl.runner.settings.config import plain, task_label
 from refrl.runner.speed.device import resolve_device
 
@@ -34,10 +35,16 @@ def build_buffer(
     example: dict[str, Nest],
     loaded_rows: int = 0,
     least_capacity: int = 0,
+    env: TensorEnv | None = None,
 ) -> Any:
-    """An empty, allocated buffer for transitions like `example`, that feeds `agent`'s device."""
+    """An empty, allocated buffer for transitions like `example`, that feeds `agent`'s device.
+
+    A buffer that relabels goals needs the `env`.
+    """
     settings = plain(config.buffer)
     buffer_class = load_class("buffer", settings["_target_"])
+    from_env = goal_arguments(config, env, agent, arguments_of(buffer_class)) if env else {}
+    settings |= from_env
     own = settings | agent.buffer_arguments
     window = own.get("horizon") or own.get("n_step", 1)
     rows = max(loaded_rows + _rows_of_run(config, window), least_capacity)

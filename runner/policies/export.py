@@ -17,6 +17,7 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from refrl._images import is_image
+from refrl._masks import choices_of
 from refrl.agents.encoder import Encoder
 from refrl.envs.actions import ActionCodec
 from refrl.envs.spaces import subspaces
@@ -160,6 +161,10 @@ class _Probes:
     def __init__(self, saved: SavedPolicy, task: int) -> None:
         self.space = saved.observation_spaces[task]
         self.steps = saved.history + 2
+        self._mask_key, self._actions = (
+            saved._mask_key,
+            ActionCodec(saved.action_spaces[task]).space,
+        )
         self._random = np.random.default_rng(0)
         self._moments: dict[str, np.ndarray] = {}  # The mean and the deviation, by dotted path.
         encoders = [part for part in saved.agent.modules() if isinstance(part, Encoder)]
@@ -177,6 +182,10 @@ class _Probes:
         return map_space(lambda part: self._array(part, batch, next(paths)[1:]), self.space)
 
     def _array(self, space: Any, batch: int, path: str) -> np.ndarray:
+        if path == self._mask_key:  # Each entry's best draw is allowed, and half of the others.
+            draws = [self._random.random((batch, count)) for count in choices_of(self._actions)]
+            flags = np.hstack([(x > 0.5) | (x == x.max(1, keepdims=True)) for x in draws])
+            return flags.reshape(batch, *space.shape).astype(space.dtype)
         if space.dtype.kind != "f":
             space.seed(int(self._random.integers(2**31)))
             return np.stack([space.sample() for _ in range(batch)])

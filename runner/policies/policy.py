@@ -1,5 +1,6 @@
 """`policy.pt`: all that acting needs, and the policy that it loads as."""
 
+from collections.abc import Mapping
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import torch
 from gymnasium import spaces
 from omegaconf import DictConfig
 
+from refrl._masks import checked_mask, choices_of
 from refrl._remembering import restore
 from refrl.agents.base import Agent, Mode
+from refrl.envs._masking import MaskInObservation
 from refrl.envs._privileged import dropped, without
 from refrl.envs._statistics import Statistics, WrapperStatistics, of_observations, of_task
 from refrl.envs.actions import ActionCodec
@@ -95,6 +98,7 @@ class SavedPolicy:
         self.config: dict[str, Any] = contents["config"]
         self.history: int = self.config["env"]["history"]
         self.clip_actions: bool = self.config["env"].get("clip_actions", True)
+        self._mask_key: str | None = self.config["agent"].get("action_mask")
         self._read_as = self.config["env"].get("read_as", "auto")
         self._statistics: Statistics = contents.get("statistics", {})
         given = [build_space(pair["observation"]) for pair in contents["spaces"]]
@@ -208,13 +212,16 @@ class Policy:
         self.reset()
 
     def wrap(self, env: Any) -> Any:
-        """`env` inside the run's `env.wrappers`, with their statistics fixed at training's."""
+        """`env` inside the run's `env.wrappers`, with their statistics fixed at training's.
+
+        Any action mask is put into the observation.
+        """
         wrappers = self._saved.config["env"]["wrappers"]
         check_wrappers("env.wrappers", wrappers, self._saved.untrusted)
         env = _wrapped(env, wrappers, "env.wrappers")
         statistics = of_task(self._saved._statistics, self._task)
         WrapperStatistics(env).freeze(statistics)
-        return env
+        return MaskInObservation(env, key) if (key := self._saved._mask_key) else env
 
     def reset(self, ended: Any = None) -> None:
         """Forget the observations and plan of every env, or of those where `ended` is true."""
@@ -252,6 +259,9 @@ class Policy:
                 f"This policy remembers the episodes of {self._envs} env(s), and was given {envs}. "
                 "Call reset() before changing their number."
             )
+        for observation in observations if saved._mask_key else ():
+            if isinstance(observation, Mapping) and saved._mask_key in observation:
+                checked_mask(observation[saved._mask_key], choices_of(self._actions.space))
         encoded = map(self._observations.encode, observations)
         obs = map_leaves(lambda *rows: torch.from_numpy(np.stack(rows)), *encoded)
         if not all(leaf.isfinite().all() for leaf in leaves(obs)):

@@ -278,11 +278,12 @@ def _check_evaluation(config: DictConfig) -> None:
 
 def _check_buffer(config: DictConfig) -> None:
     agent, buffer = config.agent, config.buffer
-    if buffer.name not in agent._buffers_:
+    if not {buffer.name, buffer.get("_like_")} & {*agent._buffers_}:
         pairs = " or ".join(f"buffer={name}" for name in agent._buffers_)
         raise InputError(
             f"agent={agent.name} does not work with buffer={buffer.name}. Use it with {pairs}. "
-            "sac and td3 take replay, per or lap; tdmpc2 sequence, per or lap; and ppo rollout."
+            "sac and td3 take replay, per, lap, her or her_per; tdmpc2 sequence, per or lap; and "
+            "ppo rollout."
         )
     if config.offline and not buffer.get("load"):
         raise InputError(

@@ -84,7 +84,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         chosen["loaded_rows"] if stored else rows_to_load(config)
     )
     saved_capacity = stored["arguments"]["capacity"] if stored else 0
-    buffer = build_buffer(config, agent, example, loaded, saved_capacity)
+    buffer = build_buffer(config, agent, example, loaded, saved_capacity, env)
     if not stored and config.buffer.get("load"):
         load_files(config, buffer, env)
         for block in _blocks(buffer) if agent._experience_listeners() and not saved else ():

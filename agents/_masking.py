@@ -1,0 +1,56 @@
+"""Keeps a policy over discrete actions to those that the observation's mask allows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from refrl._images import is_image
+from refrl._masks import choices_of
+from refrl.errors import InputError
+from refrl.nested import Nest
+
+# It replaces a forbidden logit, as in Huang and Ontañón 2020 (arXiv 2006.14171). With −∞, the
+# entropy would hold 0 · ∞.
+FORBIDDEN = -1e8
+# A Gumbel draw is −∞ once in 2²⁴, and would then lose even to a forbidden action.
+LEAST_NOISE = -1e3
+
+
+def check_mask_key(
+    key: str | None, observation_space: Any, action_space: Any, privileged: Sequence[str]
+) -> None:
+    if key is None:
+        return
+    size = sum(choices_of(action_space))
+    box = observation_space.get(key) if isinstance(observation_space, spaces.Dict) else None
+    if (
+        key in privileged
+        or not isinstance(box, spaces.Box)
+        or is_image(box)
+        or box.shape[-1] != size
+    ):
+        raise InputError(
+            f"agent.action_mask={key} must be a key of {size} flags that the policy sees. Keep it "
+            "out of env.privileged and env.read_as."
+        )
+
+
+def allowed(obs: Nest, key: str) -> Tensor:
+    """As [batch, choice], from the newest observation of any history."""
+    return (obs[key] if obs[key].ndim == 2 else obs[key][:, -1]) != 0
+
+
+def masked(outputs: Tensor, obs: Nest, key: str | None) -> Tensor:
+    """`outputs` end with the logits. Any before them are for continuous actions."""
+    if key is None:
+        return outputs
+    mask = allowed(obs, key)
+    continuous, logits = outputs.split([outputs.shape[1] - mask.shape[1], mask.shape[1]], 1)
+    return torch.cat([continuous, logits.masked_fill(~mask, FORBIDDEN)], 1)
+
+
+def bounded(noise: Tensor, key: str | None) -> Tensor:
+    return noise if key is None else noise.clamp(min=LEAST_NOISE)

@@ -1,0 +1,115 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017, arXiv 1707.01495)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refrl.buffers.base import Batch
+from refrl.buffers.prioritized import PrioritizedBuffer
+from refrl.buffers.replay import ReplayBuffer
+from refrl.buffers.returns import n_step_return, reached
+from refrl.errors import InputError
+from refrl.hot import hot
+from refrl.keys import Count, Fraction
+from refrl.nested import Nest
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+LOOKAHEAD = 1000  # Unless another is given. A draw reads so many rows for each sample.
+# From [row, size] achieved goals and desired ones to a value for each row.
+OfGoals = Callable[[Tensor, Tensor], Tensor]
+
+
+class HindsightBuffer(ReplayBuffer):
+    """Each sample has the chance `relabel_share` of a goal that its episode went on to achieve.
+
+    That goal is the one achieved after any of the `lookahead` steps from the sample's own on, as
+    far as they are stored. It replaces the desired goal in both observations, and the rewards are
+    computed anew. So are the terminations, if there is a `compute_terminated`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        compute_reward: OfGoals,
+        compute_terminated: OfGoals | None = None,
+        relabel_share: Fraction = 0.8,
+        lookahead: Count | None = None,
+        **replay: Any,
+    ) -> None:
+        super().__init__(capacity, **replay)
+        if self.horizon or not (0 <= relabel_share <= 1 and (lookahead is None or lookahead >= 1)):
+            raise InputError(
+                "Hindsight takes no horizon, a relabel_share from 0 to 1 and a lookahead from 1 on."
+            )
+        self.compute_reward, self.compute_terminated = compute_reward, compute_terminated
+        self.relabel_share, self.lookahead = relabel_share, lookahead or LOOKAHEAD
+
+    def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
+        """The env's functions run on the host, so this waits for the device."""
+        batch = super().sample(batch_size, gamma=gamma, replace=replace)
+        uniform = self.random.uniform((2, batch_size), self.device)
+        chosen, goal, window, achieved = self._new_goals(batch.index, uniform)
+        goals = achieved.flatten(0, 1), goal.repeat(self.n_step, 1)
+        reward = self.compute_reward(*goals).to(self.device, torch.float32).view_as(window)
+        terminated = self.storage["terminated"].take(window)
+        if self.compute_terminated:
+            terminated = self.compute_terminated(*goals).to(self.device, torch.bool).view_as(window)
+        return self._relabelled(batch, chosen, goal, window, reward, terminated, float(gamma))
+
+    @hot(gpu="capture")
+    def _new_goals(self, index: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Which samples get one, the goals, and each window's rows with what they achieved."""
+        # An unfilled row closes each episode, and each env's newest steps.
+        ahead = self.filled.take(self.span(index, 0, min(self.lookahead, self.rows)))
+        steps = ((~ahead).cumsum(0) == 0).sum(0)
+        later = (uniform[0] * steps).long().minimum(steps - 1)
+        achieved, window = self.storage["obs"][ACHIEVED], self.span(index, 0, self.n_step)
+        goal = achieved[self.offset(index, later + 1)]
+        return uniform[1] < self.relabel_share, goal, window, achieved[self.offset(window, 1)]
+
+    @hot(gpu="capture")
+    def _relabelled(
+        self,
+        batch: Batch,
+        chosen: Tensor,
+        goal: Tensor,
+        window: Tensor,
+        reward: Tensor,
+        terminated: Tensor,
+        gamma: float,
+    ) -> Batch:
+        # An episode that ended at its own goal was merely cut short of another.
+        ends = self._ends(window)
+        reward, discount, steps = n_step_return(reward, terminated, ends, gamma)
+        steps = torch.where(chosen, steps, reached(ends).sum(0))
+        after = self.offset(batch.index, steps)
+        return batch._replace(
+            obs=self._with_goal(batch.obs, batch.index, chosen, goal),
+            next_obs=self._with_goal(self._observation(after), after, chosen, goal),
+            reward=torch.where(chosen, reward, batch.reward),
+            discount=torch.where(chosen, discount, batch.discount),
+        )
+
+    def _with_goal(self, obs: Nest, index: Tensor, chosen: Tensor, goal: Tensor) -> Nest:
+        if self.history == 1:
+            return obs | {DESIRED: torch.where(chosen[:, None], goal, obs[DESIRED])}
+        replaced = chosen[:, None] & ~self._padding(index)
+        return obs | {DESIRED: torch.where(replaced[:, :, None], goal[:, None], obs[DESIRED])}
+
+    def _stored(self, example: dict[str, Nest]) -> dict[str, Nest]:
+        stored = super()._stored(example)
+        obs = stored["obs"] if isinstance(stored["obs"], dict) else {}
+        shapes = [getattr(obs.get(key), "shape", None) for key in (ACHIEVED, DESIRED)]
+        if shapes[0] is None or shapes[0] != shapes[1] or len(shapes[0]) != 1:
+            raise InputError(
+                f"Hindsight needs observations with {ACHIEVED} and {DESIRED}, two vectors of one "
+                "size."
+            )
+        return stored
+
+
+class PrioritizedHindsightBuffer(HindsightBuffer, PrioritizedBuffer):
+    """A window's priority is its TD error for the goal with which it was last sampled."""

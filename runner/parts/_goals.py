@@ -1,0 +1,105 @@
+"""Hands a goal env's `compute_reward` and `compute_terminated` to a buffer that names them."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from omegaconf import DictConfig
+from torch import Tensor
+
+from refrl.agents.base import Agent
+from refrl.buffers.hindsight import ACHIEVED, DESIRED
+from refrl.envs.base import TensorEnv
+from refrl.errors import InputError
+from refrl.runner.console import warn
+from refrl.runner.parts.build import example_transition
+
+FUNCTIONS = ("compute_reward", "compute_terminated")
+
+
+class GoalFunction:
+    """From [row, size] tensors to a value for each row. The env is asked for all rows at once, if
+    that gives what it answers for each alone."""
+
+    def __init__(self, env: TensorEnv, name: str, space: Any, goals: tuple[Tensor, Tensor]) -> None:
+        self._env, self._name, self._space = env, name, space
+        self._takes_batches = False
+        singly = self(*goals)
+        self._takes_batches = True
+        try:
+            self._takes_batches = self(*goals).allclose(singly)
+        except (ValueError, TypeError, AttributeError, IndexError, RuntimeError):
+            self._takes_batches = False
+
+    def __call__(self, achieved: Tensor, desired: Tensor) -> Tensor:
+        count, space = len(achieved), self._space
+        goals = [
+            x.cpu().numpy().reshape(count, *space.shape).astype(space.dtype)
+            for x in (achieved, desired)
+        ]
+        infos = np.array([{} for _ in range(count)])
+        if self._takes_batches:
+            values = self._env._call_first(self._name, *goals, infos)
+        else:
+            values = [
+                self._env._call_first(self._name, *row) for row in zip(*goals, infos, strict=True)
+            ]
+        return torch.from_numpy(np.array(values, np.float32).reshape(count))
+
+
+def goal_arguments(
+    config: DictConfig, env: TensorEnv, agent: Agent, taken: Collection[str]
+) -> dict[str, Any]:
+    """Of the constructor's arguments `taken`, those that come from the env."""
+    if "compute_reward" not in taken:
+        return {}
+    simulator, name = env.simulators()[0], f"buffer={config.buffer.name}"
+    space = _goal_space(simulator, name)
+    if config.env.action_repeat > 1:
+        raise InputError(
+            f"{name} cannot work out the rewards within a repeat. Use env.action_repeat=1."
+        )
+    example, size = example_transition(env, agent), spaces.flatdim(space)
+    achieved, desired = (example["next_obs"][key].view(-1, size)[-1] for key in (ACHIEVED, DESIRED))
+    # The step's own goals, and pairs that are sure to be reached.
+    goals = torch.stack([achieved, achieved, desired]), torch.stack([desired, achieved, desired])
+    arguments: dict[str, Any] = {}
+    for function in (x for x in FUNCTIONS if x in taken and simulator._offers(x)):
+        try:
+            arguments[function] = GoalFunction(simulator, function, space, goals)
+        except KeyError as error:
+            raise InputError(
+                f"The env's {function} reads {error} from the info, which {name} does not store. "
+                "Put what it needs into the goals."
+            ) from error
+    if "compute_reward" not in arguments:
+        raise InputError(
+            f"{name} needs the env to have compute_reward(achieved_goal, desired_goal, info). Add "
+            "that, or use buffer=replay."
+        )
+    computed, paid = float(arguments["compute_reward"](*goals)[0]), float(example["reward"])
+    if not np.isclose(computed, paid, atol=1e-5):
+        warn(
+            f"The env's compute_reward gives {computed:g} for a step that paid {paid:g}, so "
+            "relabelled rewards differ from the others. Let the two agree, wrappers included."
+        )
+    if "lookahead" in taken and config.buffer.get("lookahead") is None:
+        arguments["lookahead"] = env.max_episode_steps
+    return arguments
+
+
+def _goal_space(env: TensorEnv, name: str) -> Any:
+    raw: Any = env.raw_observation_space
+    encoded: Any = env.observation_space
+    if not isinstance(raw, spaces.Dict) or not all(
+        isinstance(raw.get(key), spaces.Box | spaces.MultiBinary)
+        and encoded[key].shape == (spaces.flatdim(raw[ACHIEVED]),)
+        for key in (ACHIEVED, DESIRED)
+    ):
+        raise InputError(
+            f"{name} needs a Dict observation with {ACHIEVED} and {DESIRED}, both Box or "
+            f"MultiBinary spaces that are read as vectors. This env has {raw}."
+        )
+    return raw[ACHIEVED]
