@@ -43,7 +43,9 @@ def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:
             loop.run(interrupts)
             if folder.experience and loop.finished:
                 task, repeat = task_label(config), config.env.action_repeat
-                save_experience(loop.buffer, folder.experience, task, repeat)
+                save_experience(
+                    loop.buffer, folder.experience, task, repeat, loop.collector._statistics()
+                )
     return folder.path, interrupts.received
 
 

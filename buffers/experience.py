@@ -7,6 +7,7 @@ first, each closed by an unfilled row with its last observation. Priorities are 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ from refrl.errors import InputError
 from refrl.files import FileFormat
 from refrl.nested import Nest, map_leaves
 
-EXPERIENCE = FileFormat("refrl experience", 1)
+EXPERIENCE = FileFormat("refrl experience", 2)  # Version 1 has no statistics.
 
 
 def save_experience(
@@ -24,8 +25,9 @@ def save_experience(
     path: str | Path,
     task: str | None = None,
     action_repeat: int | None = None,
+    statistics: dict[str, Any] | None = None,
 ) -> None:
-    """Write what `buffer` holds. `task` and `action_repeat` record where it came from."""
+    """Write what `buffer` holds. The rest records the env and the wrappers that it came from."""
     if not len(buffer):
         raise InputError("The buffer is empty, so there is no experience to save.")
     index = buffer.span(buffer.head, 1, buffer.rows + 1)  # [time, env], oldest first
@@ -40,7 +42,8 @@ def save_experience(
     fields = rows["fields"]
     is_last = rows["filled"] & ~rows["filled"].roll(-1)
     fields["truncated"] |= is_last & ~fields["terminated"]
-    EXPERIENCE.save(path, {"task": task, "action_repeat": action_repeat, "rows": rows})
+    source = {"task": task, "action_repeat": action_repeat, "statistics": statistics or {}}
+    EXPERIENCE.save(path, source | {"rows": rows})
 
 
 def load_experience(

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from refrl.errors import InputError
 
 
 class Alone(gym.Env[Any, Any]):
@@ -27,9 +30,17 @@ class Alone(gym.Env[Any, Any]):
         actions = concatenate(space, [action] * count, empty)
         obs, reward, terminated, truncated, info = self.env.step(actions)
         obs = self._first(obs)
-        if (terminated[0] or truncated[0]) and "final_obs" in info:
-            obs, info = info["final_obs"][0], info.get("final_info", info)
-        return obs, reward[0], terminated[0], truncated[0], _first_info(info)
+        if (terminated[0] or truncated[0]) and (
+            last := last_observations(self.env, info)
+        ) is not None:
+            obs, info = (
+                last[0] if is_by_env(last) else self._first(last),
+                info.get("final_info", info),
+            )
+            info = info[0] if is_by_env(info) else _first_info(info)
+        else:
+            info = _first_info(info)
+        return obs, reward[0], terminated[0], truncated[0], info
 
     def render(self) -> Any:
         frames = self.env.render()
@@ -40,6 +51,28 @@ class Alone(gym.Env[Any, Any]):
 
     def _first(self, obs: Any) -> Any:
         return next(iterate(self.env.observation_space, obs))
+
+
+def autoreset_mode(env: Any) -> AutoresetMode:
+    # A SyncVectorEnv keeps its metadata in a dict that all vector envs of one task share.
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+
+
+def last_observations(env: Any, info: Mapping[str, Any]) -> Any:
+    """Of a step that ended an episode. None if the env has not reset, so its own are the last."""
+    last = info.get("final_obs", info.get("final_observation"))
+    if last is None and autoreset_mode(env) == AutoresetMode.SAME_STEP:
+        raise InputError(
+            "The vector env resets within a step, and did not give the episode's last observation, "
+            "which learning needs at a time limit. Put it in info['final_obs']."
+        )
+    return last
+
+
+def is_by_env(values: Any) -> bool:
+    """Whether it holds an object for each env, and is no batch."""
+    return isinstance(values, list) or getattr(values, "dtype", None) == np.dtype(object)
 
 
 def declared_limit(env: Any) -> int | None:

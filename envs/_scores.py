@@ -27,7 +27,7 @@ class Scorekeeper:
         self.env, self._step, self._reset = env, env.step, env.reset
         vars(env).update(step=self.step, reset=self.reset)
         self.legible = True  # False for rewards that only a wrapper turns into numbers.
-        self._resetting = False
+        self._is_inside = False  # An env's calls of its own `step` and `reset` do not count.
         self.clear()
 
     def clear(self) -> None:
@@ -40,8 +40,8 @@ class Scorekeeper:
         self._cut = False
 
     def step(self, *arguments: Any, **options: Any) -> Any:
-        result = self._step(*arguments, **options)
-        if not (self._resetting or self.over):
+        result = self._calling(self._step, arguments, options)
+        if not (self._is_inside or self.over):
             try:
                 _, reward, terminated, truncated, _ = result
                 self.reward += np.asarray(reward, float).item()
@@ -53,13 +53,18 @@ class Scorekeeper:
         return result
 
     def reset(self, *arguments: Any, **options: Any) -> Any:
-        if self.playing:
-            self._end(cut=True)
-        self.over, self.was_reset, self._resetting = False, True, True
+        if not self._is_inside:
+            if self.playing:
+                self._end(cut=True)
+            self.over, self.was_reset = False, True
+        return self._calling(self._reset, arguments, options)
+
+    def _calling(self, method: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        was_inside, self._is_inside = self._is_inside, True
         try:
-            return self._reset(*arguments, **options)
+            return method(*arguments, **options)
         finally:
-            self._resetting = False
+            self._is_inside = was_inside
 
     def take(self) -> tuple[float, bool, bool]:
         """The reward since the last call, whether a game ended, and whether a reset cut it."""

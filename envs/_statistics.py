@@ -5,6 +5,7 @@ They are the attributes that are shaped like gymnasium's `RunningMeanStd`, with 
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -23,7 +24,10 @@ class WrapperStatistics:
 
     def __init__(self, env: Any) -> None:
         self.holders: dict[str, Any] = {}
+        self.unknown: list[str] = []  # Wrappers that seem to keep statistics in another form.
         for layer in reversed(list(layers(env))[:-1]):
+            if not any(_holders(vars(layer))) and _seems_to_gather(layer):
+                self.unknown.append(type(layer).__name__)
             for attribute, holder in _holders(vars(layer)):
                 names = (f"{n}.{type(layer).__name__}.{attribute}" for n in itertools.count())
                 self.holders[next(name for name in names if name not in self.holders)] = holder
@@ -93,6 +97,12 @@ def _holders(attributes: Nest, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _holders(value, f"{name}.")
         elif {*FIELDS} <= {*getattr(value, "__dict__", ())} and hasattr(value, "update"):
             yield f"{prefix}{name}", value
+
+
+def _seems_to_gather(layer: Any) -> bool:
+    """A mean beside a count, whatever else they are called."""
+    patterns = "mean|^_?mu$", "count|^_?n$|num_"
+    return all(any(re.search(pattern, name) for name in vars(layer)) for pattern in patterns)
 
 
 def _plain(value: Any) -> Any:

@@ -65,6 +65,8 @@ class TensorEnv(_HotLists, ABC):
     _text_keys: tuple[str, ...] = ()
     # What a run should say of how the back end steps the task.
     _notice = ""
+    # The wrappers that seem to keep running statistics in a form that refrl cannot read.
+    _unknown_statistics: tuple[str, ...] = ()
     # The keys of refrl's own that it adds to a step's info. `_scores.py` has them.
     _score_keys: tuple[str, ...] = ()
 

@@ -76,7 +76,8 @@ def _make_backend(
         return _adapt(SimulatorAdapter, first, task, num_envs, device, render)
     if is_pool(first):
         return _adapt(PoolAdapter, first, task, num_envs, device, render)
-    if isinstance(first, VectorEnv) and not render and steps_as_a_whole(first, task):
+    fits = isinstance(first, VectorEnv) and first.num_envs == num_envs and not render
+    if fits and steps_as_a_whole(first, task):
         return _adapt(ArrayAdapter, first, task, num_envs, device, render)
     group = EnvGroup(task, range(num_envs), num_envs, render, first)
     return GymnasiumEnv(group, task, num_envs, device, render)

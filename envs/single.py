@@ -43,6 +43,7 @@ class Description(NamedTuple):
     score_keys: tuple[str, ...] = ()  # Their values follow those of the task's info keys.
     has_statistics: bool = False
     is_vector: bool = False
+    unknown_statistics: tuple[str, ...] = ()
 
 
 class SingleEnv:
@@ -81,6 +82,7 @@ class SingleEnv:
             self._scores.keys,
             bool(self._statistics.holders),
             any(isinstance(layer, Alone) for layer in layers(self.env)),
+            tuple(self._statistics.unknown),
         )
 
     def reset(self, seed: int | None = None) -> Nest:

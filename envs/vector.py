@@ -51,10 +51,11 @@ class GymnasiumEnv(TensorEnv):
         self.privileged_keys = first.privileged_keys
         self._text_keys = first.text_keys
         self._layers = first.layers
+        self._unknown_statistics = first.unknown_statistics
         self._score_keys = first.score_keys
         self._info_keys = (*task.info_keys, *first.score_keys)
         self._has_parts_to_tell = first.has_statistics or bool(task.train_wrappers)
-        if first.is_vector and num_envs > 1:
+        if first.is_vector:
             self._notice = (
                 "The vector env is built once for each env, which is slower. docs/backends.md "
                 "tells when it is stepped as a whole."

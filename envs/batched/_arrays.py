@@ -11,12 +11,11 @@ from gymnasium.vector.utils import iterate
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from refrl.envs._alone import declared_limit
+from refrl.envs._alone import autoreset_mode, declared_limit, is_by_env, last_observations
 from refrl.envs._privileged import dropped
 from refrl.envs._tensor_codecs import Decode
 from refrl.envs.base import Step
 from refrl.envs.batched.adapter import (
-    _LAST_OBSERVATION_FIX,
     SimulatorAdapter,
     _keys_that_need_copies,
 )
@@ -30,34 +29,29 @@ def steps_as_a_whole(env: Any, task: Task) -> bool:
     """Whether an ended env can start anew while the others stand still, and the keys allow it."""
     if _keys_that_need_copies(task, declared_limit(env)):
         return False
-    mode = _mode(env)
-    # Another class that resets a step late might do so again after it was reset by a mask.
-    is_known = type(env.unwrapped) in (SyncVectorEnv, AsyncVectorEnv)
-    if mode == AutoresetMode.SAME_STEP or env.num_envs == 1:
+    mode = autoreset_mode(env)
+    if mode == AutoresetMode.SAME_STEP or type(env) in (SyncVectorEnv, AsyncVectorEnv):
         return True
-    return (is_known or mode == AutoresetMode.DISABLED) and _resets_by_mask(env)
-
-
-def _mode(env: Any) -> AutoresetMode:
-    # A SyncVectorEnv keeps its metadata in a dict that all vector envs of one task share.
-    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+    # A wrapper takes a reset by a mask for one of all envs. And another class that resets a step
+    # late might do so again after it.
+    return env.unwrapped is env and mode == AutoresetMode.DISABLED and _resets_by_mask(env)
 
 
 def _resets_by_mask(env: Any) -> bool:
-    """Some wrappers refuse a mask, and an env that does not know of masks resets every copy."""
+    """An env that does not know of masks resets every copy. False also if that would not show."""
 
     def others(obs: Any) -> list[Any]:
         return tree_map(np.copy, list(iterate(env.observation_space, obs))[1:])
 
-    env.reset(seed=0)
+    at_start = others(env.reset(seed=0)[0])
     env.action_space.seed(0)
     before = others(env.step(env.action_space.sample())[0])
     try:
         obs, _ = env.reset(options={"reset_mask": np.arange(env.num_envs) == 0})
     except (AssertionError, ValueError, TypeError, NotImplementedError):
         return False
-    return data_equivalence(before, others(obs), exact=True)
+    has_moved = not data_equivalence(before, at_start, exact=True)
+    return has_moved and data_equivalence(before, others(obs), exact=True)
 
 
 class ArrayAdapter(SimulatorAdapter):
@@ -70,7 +64,7 @@ class ArrayAdapter(SimulatorAdapter):
     def _connect(self) -> None:
         self._decoder = Decode(self.raw_action_space, self._task.clip_actions)
         self._one_observation = ObservationCodec(self.raw_observation_space, self._task.read_as)
-        self._resets_itself = _mode(self._env) == AutoresetMode.SAME_STEP
+        self._resets_itself = autoreset_mode(self._env) == AutoresetMode.SAME_STEP
         self._dropped = self._text_keys + self.privileged_keys * (not self._task.keep_privileged)
 
     def step(self, action: Nest) -> Step:
@@ -112,12 +106,7 @@ class ArrayAdapter(SimulatorAdapter):
         return map_leaves(lambda x: x[self._on_device(ids)], self._encode(raw_obs))
 
     def _last_observations(self, info: Mapping[str, Any], ids: np.ndarray) -> Nest:
-        if "final_obs" not in info:
-            raise self._error(
-                f"ended an episode, and its last observation was not given. {_LAST_OBSERVATION_FIX}"
-            )
-        last = info["final_obs"]
-        if not isinstance(last, list) and getattr(last, "dtype", None) != np.dtype(object):
+        if not is_by_env(last := last_observations(self._env, info)):
             return map_leaves(lambda x: x[self._on_device(ids)], self._encode(last))
         rows = [self._one_observation.encode(dropped(last[i], self._dropped)) for i in ids]
         return map_leaves(lambda *parts: self._on_device(np.stack(parts)), *rows)
@@ -127,17 +116,18 @@ class ArrayAdapter(SimulatorAdapter):
         return map_leaves(lambda old, new: old.index_copy(0, index, new), obs, rows)
 
     def _reported(self, info: Mapping[str, Any], key: str) -> np.ndarray:
-        """NaN in each env that the mask `_key` leaves out."""
+        """NaN in each env that the mask `_key` leaves out, at any depth."""
         value = _look_up(info, key)
-        head, dot, name = key.rpartition(".")
-        mask = _look_up(info, f"{head}{dot}_{name}")
+        names = key.split(".")
+        paths = (".".join([*names[:i], f"_{name}"]) for i, name in enumerate(names))
+        masks = [mask for path in paths if (mask := _look_up(info, path)) is not None]
         value = (
             np.full(self.num_envs, np.nan if value is None else value)
             if np.ndim(value) == 0
             else value
         )
         column = self._column(value, f"{key} of log.info_keys", np.float32)
-        return column if mask is None else np.where(mask, column, np.float32("nan"))
+        return np.where(np.all(masks, 0), column, np.float32("nan"))
 
     def _column(self, value: Any, name: str, dtype: Any) -> np.ndarray:
         if np.shape(value) not in ((self.num_envs,), (self.num_envs, 1)):

@@ -24,13 +24,14 @@ RECENT, RECENT_EPISODES = "train/recent_return", 100
 _CUT = "ends an episode and resets the env before its game is over, so {} covers only that part."
 _NOTICES = {
     _scores.CHANGES_REWARDS: (
-        "A wrapper changes the rewards, and so the returns that are reported. eval/raw_return has "
-        "the task's own. To shape only what is learned from, use env.train_wrappers."
+        "A wrapper changes the rewards, and so the returns that are reported. Evaluation also logs "
+        "the task's own, as eval/raw_return. To shape only what is learned from, use "
+        "env.train_wrappers."
     ),
     _scores.MOVES_ENDS: (
         "A wrapper changes where episodes end, and so the returns that are reported. "
-        "eval/raw_return is over the task's own. To shape only what is learned from, use "
-        "env.train_wrappers."
+        "Evaluation also logs whole games, as eval/raw_return. To shape only what is learned from, "
+        "use env.train_wrappers."
     ),
     _scores.CUTS_RAW_GAME: f"A wrapper {_CUT.format('even eval/raw_return')}",
     _scores.CUTS_SCORED_GAME: f"A wrapper in env.train_wrappers {_CUT.format('train/return')}",

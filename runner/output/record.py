@@ -210,4 +210,6 @@ def closing_text(summary: dict[str, Any], folder: Path) -> str:
             f"Training return: {score:,.1f}, over the last {RECENT_EPISODES} episodes at most, "
             "with exploration"
         )
+    elif summary.get("score_metric") == RECENT:
+        lines.append("It has no score, as it does not evaluate and no training episode has ended.")
     return "\n".join([*lines, f"Run folder: {folder}"])

@@ -113,6 +113,12 @@ def rows_to_load(config: DictConfig) -> int:
     return rows
 
 
+def _statistics_of_files(config: DictConfig) -> dict[str, Any]:
+    """Of the wrappers behind which the newest file of `buffer.load` was recorded."""
+    newest = [Path(path).expanduser() for path in [*config.buffer.get("load", [])][-1:]]
+    return EXPERIENCE.load(newest[0]).get("statistics", {}) if newest else {}
+
+
 def load_files(config: DictConfig, buffer: Any, env: TensorEnv) -> None:
     """Fill the buffer from `buffer.load`. A multi-task run also takes its tasks' own files."""
     label, inner = task_label(config), env.env if isinstance(env, History) else env

@@ -21,10 +21,16 @@ from refrl.runner.settings.config import EARLIER, plain
 Load = Callable[[str], ConfigResult | None]
 # While composing, the files that have been inherited. With None, none is.
 _inherited: ContextVar[list[str] | None] = ContextVar("inherited", default=None)
+# Stored runs of these envs began without them, so they count as inherited.
+_NEWER_THAN_VERSION_1 = ("tuned/ppo/LunarLander-v3",)
 
 
 def load_file(load: Load, path: str) -> ConfigResult | None:
     found, inherited = load(path), _inherited.get()
+    if found and path in _NEWER_THAN_VERSION_1:
+        if inherited is None:
+            return None
+        inherited.append(path)
     of_an_agent = re.fullmatch(r"(tuned/|hardware/[^/]+/)([^/]+)(.*)", path)
     if found or inherited is None or not of_an_agent:
         return found

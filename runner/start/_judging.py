@@ -5,13 +5,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from refrl.envs._statistics import Statistics, of_observations
 from refrl.envs.base import TensorEnv
 from refrl.errors import InputError, RefrlError
 from refrl.nested import named_leaves
 from refrl.runner.collect.collector import Collector
 from refrl.runner.collect.episodes import RECENT, RECENT_EPISODES
 from refrl.runner.collect.evaluation import Evaluator
-from refrl.runner.console import say
+from refrl.runner.console import say, warn
 from refrl.runner.parts.build import build_eval_env
 
 
@@ -46,7 +47,8 @@ def evaluator_for(
     settings = config.eval
     if not settings.episodes:
         collector._log_recent_return()
-        say(f"Evaluation: off. The score is {RECENT}, of the last {RECENT_EPISODES} episodes.")
+        score = f"The score is {RECENT}, of the last {RECENT_EPISODES} episodes."
+        say(f"Evaluation: off. {'An offline run then has no score.' if config.offline else score}")
     elif settings.reuse_env:
         say("Evaluation: in the training env")
     elif settings.kwargs or settings.wrappers:
@@ -58,6 +60,27 @@ def evaluator_for(
     if settings.reuse_env:
         evaluator._borrowing = collector._lending_envs
     return evaluator
+
+
+def warn_of_statistics(
+    config: DictConfig, env: TensorEnv, held: Statistics, learned: Statistics
+) -> None:
+    """`held` are those of this run's wrappers, and `learned` those that it starts with."""
+    for name in of_observations(learned.keys() - held.keys()):
+        warn(f"The run starts from what was learned behind {name}, which its env.wrappers lack.")
+    unknown = of_observations(held.keys() - learned.keys())
+    unknown += [name for simulator in env.simulators() for name in simulator._unknown_statistics]
+    for name in unknown:
+        warn(
+            f"Evaluation cannot be given training's statistics for {name}, so they start anew "
+            "there, and its returns may be too low. docs/evaluation.md tells how they are found."
+        )
+    listed = f"{config.env.wrappers} {config.env.train_wrappers}"
+    if any(".NormalizeReward." in name for name in held) and "NormalizeReward" not in listed:
+        warn(
+            "The env has NormalizeReward inside it, so the reported returns are scaled. Move it to "
+            "env.train_wrappers."
+        )
 
 
 def _form(env: TensorEnv) -> Any:

@@ -8,7 +8,6 @@ import torch
 from omegaconf import DictConfig
 
 from refrl.buffers.experience import _blocks
-from refrl.envs._statistics import of_observations
 from refrl.randomness import derive_seed, seed_globals, separate_globals
 from refrl.runner._hooked import build_hooks
 from refrl.runner.collect._joined import JoinedCollector, local_collector
@@ -22,7 +21,7 @@ from refrl.runner.parts.build import (
     build_env,
     example_transition,
 )
-from refrl.runner.parts.storage import build_buffer, load_files, rows_to_load
+from refrl.runner.parts.storage import _statistics_of_files, build_buffer, load_files, rows_to_load
 from refrl.runner.samplers.start import build_specimen, start_collector
 from refrl.runner.settings.collector import whole_episodes
 from refrl.runner.settings.config import plain, task_label
@@ -54,6 +53,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     built = _as_built.with_stored_class(built, saved, env)
     agent = _agent_for(built, env)
     inherited = start_from(config, agent) if config.init_from and not saved else {}
+    inherited = inherited or ({} if saved else _statistics_of_files(config))
     set_precision(agent.to(device), config.precision, device)
     eval_env = _judging.env_for_evaluation(built, env, resources)
     example = example_transition(eval_env, agent)
@@ -97,21 +97,23 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         "info_keys": list(config.log.info_keys),
     }
     collector = Collector()
+    held = env._statistics()
     if remote:
+        if not config.eval.episodes:  # An env that can exist only once is then free for a sampler.
+            env.close()
         collector = start_collector(built, env, agent, buffer, chosen.get("backend"), resources)
         record.choices["backend"] = collector.team.backend
     elif not config.offline:
         collector = local_collector(env, agent, buffer, **counting)
     if inherited:
         collector._start_statistics_from(inherited)
-        for name in of_observations(inherited.keys() - env._statistics().keys()):
-            warn(f"init_from was trained behind {name}, which this run's env.wrappers lack.")
     record._statistics = collector._statistics
     evaluator = _judging.evaluator_for(config, eval_env, collector, **counting)
     loop = Loop(config, agent, buffer, collector, evaluator, record, hooks=hooks)
     if saved:
         resume(loop, saved)
         _as_built.warn_of_what_is_lacking(agent, saved)
+    _judging.warn_of_statistics(config, env, held, inherited or collector._statistics())
     longest = (env.max_episode_steps or math.inf) * config.env.num_envs
     for caution in (*agent.cautions(config.steps, longest), *agent._cautions_with(buffer)):
         warn(caution)

@@ -62,7 +62,8 @@ def test_a_wrapper_that_changes_the_score_is_told_of_beside_the_raw_return(
 
 
 @pytest.mark.parametrize(
-    ("env", "wrapper", "score"), [("Plain", "ReachesIn", 20), ("PaysTwo", "Summed", 24)]
+    ("env", "wrapper", "score"),
+    [("Plain", "ReachesIn", 20), ("PaysTwo", "Summed", 24), ("Opponent", "ReachesIn", 8)],
 )
 def test_a_wrapper_that_leaves_the_score_alone_is_not(tmp_path, capsys, env, wrapper, score):
     row = last_row(tmp_path, env, f"env.wrappers=[scored_envs:{wrapper}]")
@@ -217,6 +218,38 @@ class TestStatistics:
         last_row(tmp_path / "next", "Gauge", NORMALIZED, *how, f"init_from={tmp_path}/first")
         assert count(tmp_path / "next") == pytest.approx(500 * 5 / 4, abs=10)
 
+    def test_an_offline_run_gets_them_with_its_experience(self, tmp_path, capsys):
+        last_row(
+            tmp_path / "a",
+            "Gauge",
+            NORMALIZED,
+            "steps=400",
+            "agent.warmup_steps=400",
+            f"buffer.save={tmp_path}/x.pt",
+            base=SAC,
+        )
+        offline = NORMALIZED, "offline=true", f"buffer.load={tmp_path}/x.pt", "steps=2"
+        assert last_row(tmp_path / "b", "Gauge", *offline, base=SAC)[
+            "eval/return"
+        ] == pytest.approx(4, 0.1)
+        assert "start anew" not in capsys.readouterr().err
+        torch.save(torch.load(tmp_path / "x.pt") | {"statistics": {}}, tmp_path / "x.pt")
+        last_row(tmp_path / "c", "Gauge", *offline, base=SAC)
+        assert "statistics for NormalizeObservation, so they start anew" in capsys.readouterr().err
+
+    @pytest.mark.parametrize(
+        ("env", "wrappers", "warning"),
+        [
+            ("Plain", "[scored_envs:OwnNormalizer]", "statistics for OwnNormalizer"),
+            ("normalized_inside", "[]", "the reported returns are scaled"),
+        ],
+    )
+    def test_those_that_spoil_the_score_get_a_warning(
+        self, tmp_path, capsys, env, wrappers, warning
+    ):
+        last_row(tmp_path, env, f"env.wrappers={wrappers}")
+        assert warning in capsys.readouterr().err
+
     def test_a_new_sampler_takes_them_over(self, tmp_path, actors):
         actors.deaths = {(0, 9)}
         last_row(tmp_path, "Gauge", *self.LONG, *RAY)
@@ -235,6 +268,21 @@ class TestOneInstance:
         report.main([str(tmp_path / "run"), "--out", str(tmp_path / "report")])
         assert "# Last train/recent_return" in capsys.readouterr().out
         assert rescored(capsys, tmp_path / "run")["return"] == 20
+
+    def test_it_trains_on_one_sampler_and_a_run_with_no_episode_says_so(
+        self, tmp_path, capsys, actors
+    ):
+        last_row(
+            tmp_path,
+            "Unique",
+            "eval.episodes=0",
+            "collector=ray",
+            "collector.workers=1",
+            "env.num_envs=1",
+            "steps=3",
+        )
+        actors.samplers[0].close()
+        assert "It has no score" in capsys.readouterr().out
 
     def test_that_score_is_over_the_last_100_episodes_and_continues_exactly(self, tmp_path):
         settings = [*PPO, "env.id=scored_envs:Drawn", "+env.kwargs={source:own,each_step:true}"]

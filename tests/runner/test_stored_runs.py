@@ -95,3 +95,12 @@ def test_what_version_1_left_out_is_named(tmp_path, capsys):
     torch.save(contents, tmp_path / "policy.pt")
     refrl.load_policy(tmp_path)
     assert "from before residual.weight was saved" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_run_from_before_its_env_had_tuned_settings_goes_on_without_them(tmp_path, capsys):
+    pytest.importorskip("Box2D")
+    settings = "agent=ppo", "env=LunarLander-v3", "eval.episodes=1", "agent.lr=0.01"
+    call(tmp_path, *settings, "steps=5", "tuned=none")
+    assert call(tmp_path, *settings, "steps=9").summary["step"] == 9
+    assert "keeps the settings that it began with" in capsys.readouterr().err

@@ -211,3 +211,26 @@ class Mixed(Camera):
         frame = np.eye(20, dtype=np.uint8)
         depth = 1000 * np.eye(20, dtype=np.uint16)
         return {"photo": frame, "board": frame, "depth": depth, "floor": 1, "orders": "go"}
+
+
+class Opponent(Plain):
+    """Calls its own `step` for the reply, whose reward it subtracts, and resets itself."""
+
+    def step(self, action, replying=False):
+        obs, reward, done, truncated, info = super().step(action)
+        if replying:
+            return obs, 1.0, done, truncated, info
+        obs, lost, done, truncated, info = self.step(action, replying=True)
+        if done:
+            self.reset()
+        return obs, reward - lost, done, truncated, info
+
+
+class OwnNormalizer(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.running_mean, self.count = 0.0, 0
+
+
+def normalized_inside():
+    return gym.wrappers.NormalizeReward(Plain())

@@ -53,3 +53,24 @@ def pool(num_envs):
     import envpool
 
     return envpool.make_gymnasium("CartPole-v1", num_envs=num_envs, seed=7)
+
+
+class Reworded(gym.vector.VectorWrapper):
+    """Resets within the step, and gives the last observations under `key`, or not at all."""
+
+    def __init__(self, num_envs, key, declared):
+        super().__init__(ticks(num_envs, "SameStep"))
+        self.key = key
+        self.metadata = {"autoreset_mode": "SameStep"} if declared else {}
+
+    @property
+    def unwrapped(self):
+        return self
+
+    def step(self, actions):
+        *result, info = self.env.step(actions)
+        return *result, {self.key if k == "final_obs" else k: v for k, v in info.items()}
+
+
+def recorded(num_envs, mode):
+    return gym.wrappers.vector.RecordEpisodeStatistics(ticks(num_envs, mode))

@@ -45,6 +45,7 @@ def test_every_autoreset_mode_gives_true_transitions(kind, mode):
     [
         ("three", "auto", {}),
         ("ticks", "subprocess", {}),
+        ("Reworded", "auto", {"kwargs": {"key": "final_observation", "declared": False}}),
         ("ticks", "auto", {"kwargs": {"mode": "SameStep"}, "wrappers": ["gymnasium:Wrapper"]}),
     ],
 )
@@ -53,6 +54,29 @@ def test_one_that_cannot_be_stepped_as_a_whole_is_built_for_each_env(id, backend
     with closing(make_env(task, num_envs=3, backend=backend)) as env:
         assert "once for each env" in env._notice
         assert_no_row_crosses_a_reset(env)
+
+
+@pytest.mark.parametrize("wrappers", [[], ["gymnasium:Wrapper"]])
+def test_a_lost_last_observation_is_refused(wrappers):
+    task = Task(
+        "vector_envs:Reworded",
+        {"key": "other", "declared": True},
+        wrappers,
+        info_keys=("push", "last"),
+    )
+    with pytest.raises(InputError, match="did not give the episode's last observation"):
+        assert_no_row_crosses_a_reset(make_env(task, num_envs=3))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+def test_a_vector_wrapper_keeps_its_count_of_each_env(mode):
+    env = make_env(
+        Task("vector_envs:recorded", {"mode": mode}, info_keys=("episode.r",)), num_envs=3
+    )
+    env.reset(0)
+    for step in (env.step(torch.zeros(3, 1)) for _ in range(20)):
+        t, ended = step.reward, step.terminated | step.truncated
+        assert step.info["episode.r"].nan_to_num().equal(ended * t * (t + 1) / 2)
 
 
 def test_unless_that_would_waste_too_much():
