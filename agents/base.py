@@ -59,6 +59,7 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
         "_frozen_as_built",
         "_config_target",
     )
+    _exports_state = False  # Whether an export carries the [env, n] state of `act`.
     _device: torch.device | None = None
     _key_lr_schedule: str | None = None
     _config_target: str | None = None  # The name by which the runner found its class.

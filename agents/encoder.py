@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from refrl._images import is_image
 from refrl.agents.normalization import RunningMoments
+from refrl.keys import Count, NonNegative, Positive
 from refrl.nested import Nest, leaves, named_leaves
 
 # Images are halved in size until neither side is longer than this.
@@ -66,6 +67,20 @@ class Encoder(nn.Module):
     def _vector(self, obs: Nest) -> Tensor:
         vectors = [leaf.flatten(1) for leaf in self._leaves(obs, images=False)]
         return vectors[0] if len(vectors) == 1 else torch.cat(vectors, 1)
+
+
+class StandardizingEncoder(Encoder):
+    """For `agent.encoder`: it standardises vectors by all the experience that enters the buffer."""
+
+    def __init__(
+        self,
+        space: spaces.Space[Any],
+        channels: Count = 32,
+        features: Count = 50,
+        clip: Positive = 10.0,
+        min_std: NonNegative = 1e-3,
+    ) -> None:
+        super().__init__(space, channels, features, clip, min_std)
 
 
 def random_shift(obs: Nest, shift: Tensor, paths: Sequence[str] | None = None) -> Nest:

@@ -1,7 +1,7 @@
 """Proximal Policy Optimization (Schulman et al. 2017, arXiv 1707.06347)."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Literal
 
 import torch
 from gymnasium import spaces
@@ -35,8 +35,8 @@ class PPO(Agent):
     learning from it, so the policy is fixed while it collects.
     """
 
-    policy_parts = ("encoder", "actor", "head", "_standardizer")
-    _learning_parts = ("critic", "critic_encoder", "reward_scaler")
+    policy_parts: ClassVar[tuple[str, ...]] = ("encoder", "actor", "head", "_standardizer")
+    _learning_parts: ClassVar[tuple[str, ...]] = ("critic", "critic_encoder", "reward_scaler")
     advantage_moments: Tensor  # The rollout's mean and standard deviation.
 
     def __init__(
@@ -131,12 +131,14 @@ class PPO(Agent):
         self.reward_scaler = RewardScaler(gamma, normalized_clip) if normalize_reward else None
         self.head = ActionHead(action_space, initial_log_std)
 
+        behind = self._behind_encoders(self.encoder.size, encoders[-1].size)
+        inputs = [part.size for part in behind or encoders]
         architecture = Architecture(hidden, activation, layer_norm)
         self.actor = _parts.build_network(
-            "actor", actor_network, actor_hidden, architecture, self.encoder.size, self.head.size
+            "actor", actor_network, actor_hidden, architecture, inputs[0], self.head.size
         )
         self.critic = _parts.build_network(
-            "critic", critic_network, critic_hidden, architecture, encoders[-1].size, 1
+            "critic", critic_network, critic_hidden, architecture, inputs[-1], 1
         )
         if orthogonal and unit_norm_init:
             raise InputError("agent.unit_norm_init=true needs agent.orthogonal=false.")
@@ -148,13 +150,18 @@ class PPO(Agent):
                 (orthogonal_init if orthogonal else unit_norm_weights)(network, gain)
 
         make = _parts.Optimizers(optimizer, betas, weight_decay)
-        policy, value = [self.encoder, self.head, self.actor], [self.critic, *encoders[1:]]
+        policy = [self.encoder, self.head, self.actor, *behind[:1]]
+        value = [self.critic, *encoders[1:], *behind[1:]]
         self._two_rates = bool(actor_lr or critic_lr)
         if self._two_rates:
             self.optimizer = make(policy, actor_lr or lr, max_grad_norm, adam_eps)
             self.critic_optimizer = make(value, critic_lr or lr, adam_eps=adam_eps)
         else:
             self.optimizer = make(policy + value, lr, max_grad_norm, adam_eps)
+
+    def _behind_encoders(self, *sizes: int) -> list[Any]:
+        """Any modules between the features and the actor, and between them and the critic."""
+        return []
 
     @property
     def _key_lr_schedule(self) -> str | None:  # type: ignore[override]
@@ -209,14 +216,20 @@ class PPO(Agent):
 
     @joined(cpu="eager", gpu="capture")
     def _learn_epoch(self, buffer: RolloutBuffer) -> Metrics:
-        steps = [self._learn(b) for b in buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS)]
+        steps = [self._learn(b) for b in self._minibatches(buffer)]
         self._count_updates(len(steps))
         return _mean(steps)
+
+    def _minibatches(self, buffer: RolloutBuffer) -> Iterator[dict[str, Nest]]:
+        return buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS)
 
     @hot(gpu="capture")
     def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
         with evaluating(self.encoder, self.actor):
-            outputs = masked(self.actor(self.encoder(obs)), obs, self._mask_key)
+            return self._sample(self.actor(self.encoder(obs)), obs, noise)
+
+    def _sample(self, outputs: Tensor, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
+        outputs = masked(outputs, obs, self._mask_key)
         action = self.head.choose(outputs, bounded(noise, self._mask_key))
         return action, self.head.log_prob(outputs, action)
 
@@ -224,6 +237,19 @@ class PPO(Agent):
         encoder = self.critic_encoder if self._privileged_keys else self.encoder
         with evaluating(encoder, self.critic):
             return self.critic(encoder(obs)).squeeze(1)
+
+    def _values(self, buffer: RolloutBuffer, chunk_size: int | None) -> tuple[Tensor, Tensor]:
+        """V(s) and V(s′) of each row."""
+        value, next_value = (
+            torch.cat([self._value(x) for x in buffer.chunks(name, chunk_size)])
+            for name in ("obs", "next_obs")
+        )
+        return value, next_value
+
+    def _features(self, batch: dict[str, Nest]) -> tuple[Tensor, Tensor]:
+        """The actor's and the critic's."""
+        seen = self.encoder(for_policy(batch["obs"], self._privileged_keys))
+        return seen, self.critic_encoder(batch["obs"]) if self._privileged_keys else seen
 
     def _show_the_encoders(self, obs: Nest) -> None:
         if self._standardizer is not None:
@@ -244,11 +270,7 @@ class PPO(Agent):
         for obs in buffer.chunks("obs", self.value_chunk_size):
             self._show_the_encoders(obs)
         size = self.value_chunk_size or (ROWS_IN_CACHE if reward.is_cpu else None)
-        value, next_value = (
-            torch.cat([self._value(x) for x in buffer.chunks(name, size)])
-            for name in ("obs", "next_obs")
-        )
-        value, next_value = value.view_as(reward), next_value.view_as(reward)
+        value, next_value = (x.view_as(reward) for x in self._values(buffer, size))
         if not self.bootstrap_time_limits:
             terminated = terminated | truncated
         advantage = generalized_advantage(
@@ -268,8 +290,7 @@ class PPO(Agent):
             """Over the rows that are not padding."""
             return (x * batch["weight"]).sum() / count
 
-        seen = self.encoder(for_policy(batch["obs"], self._privileged_keys))
-        features = self.critic_encoder(batch["obs"]) if self._privileged_keys else seen
+        seen, features = self._features(batch)
         outputs = masked(self.actor(seen), batch["obs"], self._mask_key)
         value = self.critic(features).squeeze(1)
 

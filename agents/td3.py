@@ -29,6 +29,7 @@ class TD3(OffPolicyAgent):
         target_noise: NonNegative,
         target_noise_clip: NonNegative,
         policy_delay: Count,
+        bc_alpha: NonNegative | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
@@ -39,6 +40,7 @@ class TD3(OffPolicyAgent):
         self.target_noise = target_noise
         self.target_noise_clip = target_noise_clip
         self.policy_delay = policy_delay
+        self._key_bc_alpha = bc_alpha
 
     def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         return self.exploration_noise * random.normal((envs, self.action_size), device)
@@ -75,8 +77,13 @@ class TD3(OffPolicyAgent):
             return td_error, metrics
 
         # Actor, delayed:  maximise Q₁(s, π(s))
-        q = self._first_critic(features.detach(), self.actor(seen).tanh())
-        actor_loss = -head.value(q).mean()
+        action = self.actor(seen).tanh()
+        q = head.value(self._first_critic(features.detach(), action))
+        actor_loss = -q.mean()
+        if self._key_bc_alpha is not None:
+            # TD3+BC (arXiv 2106.06860), eq. 5:  maximise α Q / mean |Q| − (π(s) − a)²
+            scale = self._key_bc_alpha / (q.detach().abs().mean() + 1e-8)
+            actor_loss = scale * actor_loss + (action - batch.action).square().mean()
         self.actor_optimizer.minimize(actor_loss)
 
         soft_update(self.target_critics, self.critics, self.tau)

@@ -56,19 +56,28 @@ def load_experience(
     The rows are shared out evenly among its envs. An episode that is split between two of them
     is marked as truncated there. `convert` may change each file's fields, given its task.
     """
-    if len(buffer):
-        raise InputError("Experience loads into an empty buffer. Pass all the files at once.")
     paths = [paths] if isinstance(paths, str | Path) else paths
     if not paths:
         raise InputError("Give at least one experience file to load.")
+    _fill(buffer, [(path, EXPERIENCE.load(path)) for path in paths], convert)
+
+
+def _fill(
+    buffer: ReplayBuffer,
+    sources: Sequence[tuple[Any, dict[str, Any]]],
+    convert: Callable[[dict[str, Nest], str | None], dict[str, Nest]] | None = None,
+) -> None:
+    """Each source is a name, and the contents of an experience file."""
+    if len(buffer):
+        raise InputError("Experience loads into an empty buffer. Pass all the files at once.")
     files = [
         file["rows"]
         | ({"fields": convert(file["rows"]["fields"], file["task"])} if convert else {})
-        for file in map(EXPERIENCE.load, paths)
+        for _, file in sources
     ]
     if not buffer.example:
         buffer.allocate(_example(files[0]["fields"], buffer.history))
-    for path, file in zip(paths, files, strict=True):
+    for (path, _), file in zip(sources, files, strict=True):
         found, stored = layout(file["fields"], 1), layout(buffer.storage, 1)
         if found != stored:
             raise InputError(

@@ -71,7 +71,8 @@ class ReplayBuffer(Buffer):
 
     @classmethod
     def run_arguments(cls, settings: dict[str, Any], rows: int, history: int) -> dict[str, Any]:
-        own = {k: v for k, v in settings.items() if k not in ("device", "save", "load")}
+        runners = "device", "save", "load", "raw_actions", "demo_fraction"
+        own = {k: v for k, v in settings.items() if k not in runners}
         return own | {"history": history, "capacity": min(settings["capacity"], rows)}
 
     def __len__(self) -> int:

@@ -134,6 +134,29 @@ class RolloutBuffer(Buffer):
             for index, weight in zip(order.split(batch_size), weights, strict=True):
                 yield self._take(stored, index) | {"index": index, "weight": weight}
 
+    def sequences(
+        self, length: int, batch_size: int | None, names: Sequence[str]
+    ) -> Iterator[dict[str, Nest]]:
+        """As one epoch of `minibatches`, of `length` consecutive steps of an env at a time.
+
+        A minibatch's rows are [time, sequence], flattened. A sequence may span episodes. Padding,
+        of weight 0, fills each env's last sequence and the last minibatch.
+        """
+        self._require_data()
+        stored, columns = {name: self.storage[name] for name in names}, self.columns
+        steps = len(self) // columns
+        count = -(-steps // length) * columns
+        most = -(-len(self.storage["reward"]) // length) if self.episode_rows else count
+        width = min(batch_size // length if batch_size else most, most)
+        position = torch.arange(-(-count // width) * width, device=self.device)
+        order = self.random.permutation(count, self.device)[position % count]
+        time = order // columns * length + torch.arange(length, device=self.device)[:, None]
+        weights = ((time < steps) & (position < count)).float()
+        indices = self._time_order()[time.clamp(max=steps - 1) * columns + order % columns]
+        for index, weight in zip(indices.split(width, 1), weights.split(width, 1), strict=True):
+            index, weight = index.flatten(), weight.flatten()
+            yield self._take(stored, index) | {"index": index, "weight": weight}
+
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         self._require_data()
         if replace:

@@ -17,7 +17,7 @@ from refrl.envs.observations import (
     _reading_of,
     has_channels_last,
 )
-from refrl.envs.spaces import categories, subspaces
+from refrl.envs.spaces import array_spaces, categories, subspaces
 from refrl.errors import InputError
 from refrl.nested import Nest
 
@@ -106,3 +106,33 @@ class Decode(nn.Module):
             x = (x.double() * self.scale + self.offset).maximum(self.low).minimum(self.high)
             x = x if self.dtype.is_floating_point else x.floor()
         return x.to(self.dtype).reshape(x.shape[0], *self.shape)
+
+
+def as_agents_actions(space: Any, raw: Any) -> Nest:
+    """The inverse of `Decode`, for a batch. An integer of a `Box` becomes the middle of its bin."""
+    codec, parts = (
+        ActionCodec(space),
+        list(zip(array_spaces(space, "", False), _in_order(space, raw), strict=True)),
+    )
+    boxes = [
+        x.reshape(len(x), -1).double() + 0.5 * (part.dtype.kind != "f")
+        for part, x in parts
+        if isinstance(part, spaces.Box)
+    ]
+    choices = [
+        x.reshape(len(x), -1).long() for part, x in parts if not isinstance(part, spaces.Box)
+    ]
+    action = {}
+    if boxes:
+        offset, scale = torch.tensor(codec.offset), torch.tensor(codec.scale)
+        action["continuous"] = ((torch.cat(boxes, 1) - offset) / scale).float()
+    if choices:
+        indices = torch.cat(choices, 1) - torch.tensor(codec.start)
+        action["discrete"] = indices[:, 0] if isinstance(codec.space, spaces.Discrete) else indices
+    return action if len(action) == 2 else action.popitem()[1]
+
+
+def _in_order(space: Any, value: Any) -> list[Any]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [value]
+    return [x for key, part in subspaces(space).items() for x in _in_order(part, value[key])]

@@ -70,7 +70,7 @@ def export(
             "This is TD-MPC2's policy prior, without the planner, so the run's returns are not its "
             "own. To measure those, evaluate with --no-plan."
         )
-    if saved.history > 1:
+    if "memory" in result.inputs:
         print("Start each episode with a memory of zeros, and then pass next_memory back in.")
     env = saved.config["env"]
     outside = [

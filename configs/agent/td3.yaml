@@ -12,6 +12,7 @@ agent:
   target_noise: 0.2
   target_noise_clip: 0.5
   policy_delay: 2  # critic updates per update of the actor and the targets
+  bc_alpha: null  # adds behaviour cloning to the actor's loss, and weighs Q against it
   gamma: 0.99
   lr: 3.0e-4
   batch_size: 256
@@ -50,4 +51,4 @@ agent:
   _implied_: {glorot_init: false, privileged_critic: false, actor_hidden: null,
     critic_hidden: null, actor_lr: null, critic_lr: null, lr_schedule: null, betas: null,
     weight_decay: null, max_grad_norm: null, encoder: null, actor_network: null,
-    critic_network: null, critic_head: null, optimizer: null}
+    critic_network: null, critic_head: null, optimizer: null, bc_alpha: null}

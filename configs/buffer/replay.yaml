@@ -4,4 +4,7 @@ capacity: 1_000_000  # rows, over all envs
 n_step: 1
 device: auto  # auto, cpu or cuda
 save: null  # a file to write the experience to at the end
-load: []  # files to start from
+load: []  # files to start from, or minari:ID
+raw_actions: false  # true if the files' actions are in the env's units, and not the agent's
+demo_fraction: null  # keeps what is loaded apart, and draws this share of each batch from it
+_implied_: {raw_actions: false, demo_fraction: null}

@@ -34,6 +34,14 @@ SUPPLIED = {
     "agent": {"self", "observation_space", "action_space", "tasks", "privileged_keys"},
     "buffer": {"self", "num_envs", "history", "horizon", "derived_fields", "device", "seed"},
 }
+# Why an agent may lack a key that others have.
+_ONLY_FOR = {
+    "agent.memory": (
+        " Replay stores no states to start from, so only agent=ppo and subclasses of RecurrentPPO "
+        "have a memory. Others can use env.history."
+    ),
+    "agent.action_mask": " Only agent=ppo, and agent=sac with one Discrete action, can use a mask.",
+}
 
 
 def build_env(
@@ -194,7 +202,7 @@ def _arguments(
             continue
         if key not in taken:
             listed = "--help lists its keys" if section in SUPPLIED else f"It takes {list(taken)}"
-            hint = did_you_mean(key, taken)
+            hint = _ONLY_FOR.get(f"{section}.{key}") or did_you_mean(key, taken)
             raise InputError(f"{section}.{key} is not a key of {label}.{hint} {listed}.")
         if value is None and not _takes_none(taken[key]):
             raise InputError(f"{label} needs a value for {section}.{key}, not null.")

@@ -9,20 +9,19 @@ from omegaconf import DictConfig
 
 from refrl._attributes import note_as_built
 from refrl.agents.base import Agent
-from refrl.buffers.experience import EXPERIENCE, load_experience
+from refrl.buffers._demonstrations import WithDemonstrations
 from refrl.buffers.prefetch import Prefetcher
-from refrl.envs._privileged import dropped
 from refrl.envs.base import TensorEnv
-from refrl.envs.history import History
-from refrl.envs.multitask import MultitaskEnv
 from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import derive_seed
-from refrl.runner.console import say, warn
+from refrl.runner.console import say
 from refrl.runner.parts._goals import goal_arguments
+from refrl.runner.parts._loading import load_files as load_files
+from refrl.runner.parts._loading import rows_to_load as rows_to_load
 from refrl.runner.parts.build import constructor_arguments
 from refrl.runner.settings._classes import arguments_of, load_class
-from refrl.runner.settings.config import plain, task_label
+from refrl.runner.settings.config import plain
 from refrl.runner.speed.device import resolve_device
 
 # A GPU keeps the buffer only if it has this many times the room, to leave some for learning.
@@ -47,24 +46,33 @@ def build_buffer(
     settings |= from_env
     own = settings | agent.buffer_arguments
     window = own.get("horizon") or own.get("n_step", 1)
-    rows = max(loaded_rows + _rows_of_run(config, window), least_capacity)
+    fraction = settings.get("demo_fraction")
+    rows = max((0 if fraction else loaded_rows) + _rows_of_run(config, window), least_capacity)
     given = buffer_class.run_arguments(own, rows, config.env.history)
     runner_keys = tuple(settings.keys() - given.keys())
     arguments = constructor_arguments("buffer", settings, buffer_class, runner_keys)
     arguments |= {key: value for key, value in given.items() if value != settings.get(key, ...)}
     arguments |= {"num_envs": config.env.num_envs, "seed": derive_seed(config.seed, "buffer")}
 
-    def allocated(device: torch.device) -> Any:
-        buffer = buffer_class(**arguments, device=device)
-        buffer.allocate(example)
-        note_as_built(buffer)
-        return buffer
+    variants = [arguments]
+    if fraction:
+        apart = {"capacity": max(loaded_rows, window + 2), "num_envs": 1}
+        variants.append(arguments | apart | {"seed": derive_seed(config.seed, "demonstrations")})
 
-    needed = allocated(torch.device("meta")).nbytes
+    def allocated(device: torch.device) -> list[Any]:
+        buffers = [buffer_class(**variant, device=device) for variant in variants]
+        for buffer in buffers:
+            buffer.allocate(example)
+            note_as_built(buffer)
+        return buffers
+
+    needed = sum(buffer.nbytes for buffer in allocated(torch.device("meta")))
     device = place(
         needed, settings["device"] if "device" in runner_keys else str(agent.device), agent.device
     )
-    buffer = allocated(device)
+    buffer, *others = allocated(device)
+    if fraction:
+        buffer = WithDemonstrations(buffer, others[0], fraction)
     say(f"Buffer: {settings['name']}, {buffer.slots:,} rows, {size_text(needed)} on {device}")
     return buffer if device == agent.device else Prefetcher(buffer, agent.device)
 
@@ -107,52 +115,6 @@ def _rows_of_run(config: DictConfig, window: int) -> int:
     envs = config.env.num_envs
     decisions = 0 if config.offline else -(-config.steps // (envs * config.env.action_repeat))
     return envs * max(2 * decisions, window + 2)
-
-
-def rows_to_load(config: DictConfig) -> int:
-    """The rows that the files of `buffer.load` will take."""
-    rows = 0
-    for path in config.buffer.get("load", []):
-        contents = EXPERIENCE.load(Path(path).expanduser())
-        rows += len(contents["rows"]["filled"]) + config.env.num_envs
-        if (repeat := contents.get("action_repeat")) not in (None, config.env.action_repeat):
-            raise InputError(f"{path} was recorded with env.action_repeat={repeat}. Use the same.")
-    return rows
-
-
-def _statistics_of_files(config: DictConfig) -> dict[str, Any]:
-    """Of the wrappers behind which the newest file of `buffer.load` was recorded."""
-    newest = [Path(path).expanduser() for path in [*config.buffer.get("load", [])][-1:]]
-    return EXPERIENCE.load(newest[0]).get("statistics", {}) if newest else {}
-
-
-def load_files(config: DictConfig, buffer: Any, env: TensorEnv) -> None:
-    """Fill the buffer from `buffer.load`. A multi-task run also takes its tasks' own files."""
-    label, inner = task_label(config), env.env if isinstance(env, History) else env
-    hidden = () if config.agent.get("privileged_critic") else env.privileged_keys
-
-    def convert(fields: dict[str, Nest], task: str | None) -> dict[str, Nest]:
-        fields = fields | {"obs": dropped(fields["obs"], hidden)}
-        if isinstance(inner, MultitaskEnv) and task != label:
-            if task not in inner.envs:
-                raise InputError(
-                    f"buffer.load has experience of {task}, which is not in env.tasks."
-                )
-            return inner.adopt(fields, task)
-        if task not in (None, label):
-            warn(f"buffer.load has experience of {task}, and this run is on {label}.")
-        return fields
-
-    load_experience(buffer, [Path(path).expanduser() for path in config.buffer.load], convert)
-    say(f"Loaded {len(buffer):,} transitions")
-    if rows_to_load(config) > buffer.slots:
-        warn(
-            "buffer.load has more than fits, so its first rows are left out. Raise buffer.capacity."
-        )
-    if config.offline and not buffer.ready:
-        raise InputError(
-            f"buffer.load has no episode with a whole window of {buffer.window} steps."
-        )
 
 
 def _own_cgroup() -> Path | None:

@@ -54,9 +54,8 @@ def export_policy(saved: SavedPolicy, task: int, onnx: bool) -> Export:
     example: tuple[Any, ...] = (_tensors(probes.draw(TRACED_BATCH)),)
     inputs = _names(saved.observation_spaces[task], "observation")
     outputs = _names(saved.action_spaces[task], "action")
-    memory_size = 0 if module.history is None else module.history.size
-    if memory_size:
-        example += (torch.zeros(TRACED_BATCH, memory_size),)
+    if module.memory_size:
+        example += (torch.zeros(TRACED_BATCH, module.memory_size),)
         inputs, outputs = [*inputs, "memory"], [*outputs, "next_memory"]
 
     with _explaining_failure(type(agent).__name__):

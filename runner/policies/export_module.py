@@ -17,7 +17,7 @@ from refrl.runner.policies.policy import SavedPolicy
 
 
 class PolicyModule(nn.Module):
-    """observation → action, or with a history (observation, memory) → (action, memory)."""
+    """observation → action. With a history or a state, (observation, memory) → (action, memory)."""
 
     def __init__(self, saved: SavedPolicy, task: int) -> None:
         super().__init__()
@@ -27,15 +27,26 @@ class PolicyModule(nn.Module):
         self.history = _History(saved.frame_space, saved.history) if saved.history > 1 else None
         self.decode = Decode(saved.action_spaces[task], saved.clip_actions)
         self.no_noise = _NoNoise(0)
+        # The memory is the history and then the state, less its first value, so it starts at zero.
+        has_state = self.agent._exports_state
+        self.start = nn.Buffer(self.agent.initial_state(1).clone()) if has_state else None
+        self.history_size = 0 if self.history is None else self.history.size
+        self.memory_size = self.history_size + (0 if self.start is None else self.start.shape[1])
 
-    def forward(self, observation: Any, memory: Tensor | None = None) -> Any:
+    def forward(self, observation: Any, memory: Any = None) -> Any:
         obs = self.encode(observation)
         if self.tag is not None:
             obs = self.tag(obs)
+        kept: list[Tensor] = []
         if self.history is not None:
-            obs, memory = self.history(obs, memory)
-        action = self.decode(self.agent.act(obs, {}, "greedy", self.no_noise).action)
-        return action if self.history is None else (action, memory)
+            obs, earlier = self.history(obs, memory[:, : self.history_size])
+            kept.append(earlier)
+        state = {} if self.start is None else memory[:, self.history_size :] + self.start
+        decision = self.agent.act(obs, state, "greedy", self.no_noise)
+        if self.start is not None:
+            kept.append(decision.state - self.start)
+        action = self.decode(decision.action)
+        return (action, torch.cat(kept, 1)) if kept else action
 
 
 class _NoNoise(RandomStream):

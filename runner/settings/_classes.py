@@ -53,8 +53,10 @@ def load_class(section: str, target: str) -> Any:
 
 
 def agent_target(settings: dict[str, Any], discrete: bool) -> str:
-    """refrl's discrete SAC stands in only for refrl's SAC, never for a class of the user's."""
+    """refrl's discrete SAC and recurrent PPO stand in only for its own SAC and PPO."""
     target, other = settings["_target_"], settings.get("_discrete_target_")
+    if target == "refrl.agents.ppo.PPO" and settings.get("memory") is not None:
+        return "refrl.agents.recurrent_ppo.RecurrentPPO"
     is_stock = other == STOCK_SAC["_discrete_target_"]
     stands_in = discrete and other and (not is_stock or target == STOCK_SAC["_target_"])
     return str(other if stands_in else target)

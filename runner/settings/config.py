@@ -285,6 +285,11 @@ def _check_buffer(config: DictConfig) -> None:
             "sac and td3 take replay, per, lap, her or her_per; tdmpc2 sequence, per or lap; and "
             "ppo rollout."
         )
+    if buffer.get("demo_fraction") and (config.offline or not buffer.get("load")):
+        raise InputError(
+            "buffer.demo_fraction mixes demonstrations with the run's own steps. Give "
+            "buffer.load=FILE, and leave offline=true out."
+        )
     if config.offline and not buffer.get("load"):
         raise InputError(
             "offline=true learns from saved experience. Give buffer.load=FILE. ppo cannot."

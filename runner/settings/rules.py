@@ -100,6 +100,8 @@ RULES: dict[str, Rule] = {
     "buffer.device": DEVICE,
     "buffer.save": either(TEXT, None),
     "buffer.load": list_of(TEXT, "[a.pt,b.pt]", or_single=True),
+    "buffer.raw_actions": FLAG,
+    "buffer.demo_fraction": either(number("a number between 0 and 1", lambda x: 0 < x < 1), None),
     # These mean the same in every part that has them.
     "buffer.capacity": COUNT,
     "buffer.length": COUNT,

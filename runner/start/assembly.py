@@ -16,12 +16,13 @@ from refrl.runner.console import say, warn
 from refrl.runner.loop import Loop
 from refrl.runner.output.folder import RunFolder
 from refrl.runner.output.record import CHECKPOINT, RunRecord
+from refrl.runner.parts._loading import load_files, rows_to_load, statistics_of_files
 from refrl.runner.parts.build import (
     _agent_for,
     build_env,
     example_transition,
 )
-from refrl.runner.parts.storage import _statistics_of_files, build_buffer, load_files, rows_to_load
+from refrl.runner.parts.storage import build_buffer
 from refrl.runner.samplers.start import build_specimen, start_collector
 from refrl.runner.settings.collector import whole_episodes
 from refrl.runner.settings.config import plain, task_label
@@ -53,7 +54,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     built = _as_built.with_stored_class(built, saved, env)
     agent = _agent_for(built, env)
     inherited = start_from(config, agent) if config.init_from and not saved else {}
-    inherited = inherited or ({} if saved else _statistics_of_files(config))
+    inherited = inherited or ({} if saved else statistics_of_files(config))
     set_precision(agent.to(device), config.precision, device)
     eval_env = _judging.env_for_evaluation(built, env, resources)
     example = example_transition(eval_env, agent)
@@ -86,8 +87,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     saved_capacity = stored["arguments"]["capacity"] if stored else 0
     buffer = build_buffer(config, agent, example, loaded, saved_capacity, env)
     if not stored and config.buffer.get("load"):
-        load_files(config, buffer, env)
-        for block in _blocks(buffer) if agent._experience_listeners() and not saved else ():
+        load_files(config, filled := getattr(buffer, "demonstrations", buffer), env)
+        for block in _blocks(filled) if agent._experience_listeners() and not saved else ():
             _tell(agent._experience_listeners(), block, device)
     hooks = build_hooks(plain(config.hooks) if config.get("hooks") else {})
 
@@ -99,7 +100,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     collector = Collector()
     held = env._statistics()
     if remote:
-        if not config.eval.episodes:  # An env that can exist only once is then free for a sampler.
+        # An env that can exist only once is then free for a sampler.
+        if not (config.eval.episodes or hasattr(buffer, "compute_reward")):
             env.close()
         collector = start_collector(built, env, agent, buffer, chosen.get("backend"), resources)
         record.choices["backend"] = collector.team.backend

@@ -124,3 +124,34 @@ class Bits(NoRewardFunction):
 class ReadsInfo(Bits):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return info["success"] - 1.0
+
+
+class Recall(gym.Env):
+    """Shows a cue once, and pays 1 for naming it `delay` steps later. `secret` always shows it."""
+
+    def __init__(self, delay=3, secret=False):
+        self.delay, self.secret = delay, secret
+        shown = spaces.Box(-1, 1, (2,))
+        self.observation_space = spaces.Dict(cue=shown, privileged=shown) if secret else shown
+        self.action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return self.observe(), {"legal": [1, 1, 0]}
+
+    def step(self, action):
+        self.t += 1
+        done = self.t > self.delay
+        return self.observe(), float(done and action == self.cue), done, False, {"legal": [1, 1, 0]}
+
+    def observe(self):
+        known = np.float32([2 * self.cue - 1, self.t == self.delay])
+        shown = known * np.float32([self.t == 0, 1])
+        return {"cue": shown, "privileged": known} if self.secret else shown
+
+    def state_dict(self):
+        return {"t": self.t, "cue": self.cue}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)

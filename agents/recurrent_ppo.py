@@ -1,0 +1,172 @@
+"""PPO with a memory between the encoder and each of its two networks."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from refrl.agents import _parts
+from refrl.agents._privileged import for_policy
+from refrl.agents.base import Decision, Metrics, Mode
+from refrl.agents.networks import evaluating
+from refrl.agents.ppo import MINIBATCH_FIELDS, PPO
+from refrl.buffers import RolloutBuffer
+from refrl.errors import InputError
+from refrl.hot import hot
+from refrl.keys import Count, Part
+from refrl.nested import Nest
+from refrl.randomness import RandomStream
+
+MemoryPart = Annotated[_parts.Maker, Part((nn.Module,), positional=1)]
+
+
+class RecurrentPPO(PPO):
+    """It learns from sequences, each of which starts from the state that was stored for it.
+
+    Acting runs only the actor's memory. The critic's catches up after each rollout, so a policy
+    never needs what only the critic may see.
+    """
+
+    policy_parts = (*PPO.policy_parts, "memory")
+    _learning_parts = (*PPO._learning_parts, "critic_memory", "_critic_states")
+    _exports_state = True
+
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        *,
+        memory: MemoryPart,
+        sequence_length: Count = 16,
+        **ppo: Any,
+    ) -> None:
+        self._make_memory = memory
+        super().__init__(observation_space, action_space, **ppo)
+        self.sequence_length = sequence_length
+        self._critic_states = _States()
+        if (self.batch_size or sequence_length) % sequence_length:
+            raise InputError(
+                f"agent.batch_size={self.batch_size} must be a multiple of "
+                f"agent.sequence_length={sequence_length}, since a minibatch holds whole sequences."
+            )
+
+    def _behind_encoders(self, *sizes: int) -> list[Any]:
+        self.memory, self.critic_memory = memories = [
+            _parts.offering("memory", self._make_memory(size), "size", "initial_state")
+            for size in sizes
+        ]
+        if getattr(self.memory.initial_state(1), "ndim", 0) != 2:
+            raise InputError("agent.memory: `initial_state` must give one [env, n] tensor.")
+        return memories
+
+    def initial_state(self, num_envs: int) -> Tensor:
+        return self.memory.initial_state(num_envs).detach()
+
+    def prepare_export(self) -> bool:
+        return False
+
+    @torch.no_grad()
+    def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
+        noise = self.head.noise(state.shape[0], self.device, random)
+        obs, noise = (
+            for_policy(obs, self._privileged_keys),
+            noise.zero_() if mode == "greedy" else noise,
+        )
+        action, log_prob, after = self._remember_and_choose(obs, state, noise)
+        return Decision(action, after, {"log_prob": log_prob, "memory": state})
+
+    def update(self, buffer: RolloutBuffer) -> Metrics:
+        self._critic_states.prepare(
+            self.critic_memory.initial_state(buffer.columns).detach(), buffer
+        )
+        return super().update(buffer)
+
+    def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
+        decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs))
+        rows = buffer.num_envs * -(-buffer.rows // self.sequence_length) * self.sequence_length
+        return decisions // buffer.rows * self.epochs * -(-rows // (self.batch_size or rows))
+
+    @hot(gpu="capture")
+    def _remember_and_choose(
+        self, obs: Nest, state: Tensor, noise: Tensor
+    ) -> tuple[Nest, Tensor, Tensor]:
+        with evaluating(self.encoder, self.memory, self.actor):
+            features, state = _one_step(self.memory, self.encoder(obs), state)
+            return *self._sample(self.actor(features), obs, noise), state
+
+    def _values(self, buffer: RolloutBuffer, chunk_size: int | None) -> tuple[Tensor, Tensor]:
+        """V(s′) continues from the state after s, even where the next row starts an episode."""
+        encoder = self.critic_encoder if self._privileged_keys else self.encoder
+        memory, states = self.critic_memory, self._critic_states
+        ends = buffer.by_time("terminated") | buffer.by_time("truncated")
+        with evaluating(encoder, memory, self.critic):
+            features, next_features = (
+                torch.cat([encoder(x) for x in buffer.chunks(name, chunk_size)])
+                for name in ("obs", "next_obs")
+            )
+            state, initial = states.carried, memory.initial_state(buffer.columns)
+            before, outputs, after = [], [], []
+            for x, ended in zip(features.unflatten(0, ends.shape), ends, strict=True):
+                before.append(state)
+                output, state = _one_step(memory, x, state)
+                outputs.append(output)
+                after.append(state)
+                state = torch.where(ended[:, None], initial, state)
+            states.before[: len(features)] = torch.cat(before)
+            states.carried.copy_(state)
+            next_outputs, _ = _one_step(memory, next_features, torch.cat(after))
+            return self.critic(torch.cat(outputs)), self.critic(next_outputs)
+
+    def _minibatches(self, buffer: RolloutBuffer) -> Iterator[dict[str, Nest]]:
+        names = (*MINIBATCH_FIELDS, "terminated", "truncated")
+        for batch in buffer.sequences(self.sequence_length, self.batch_size, names):
+            starts = batch["index"][: len(batch["index"]) // self.sequence_length]
+            yield batch | {
+                "memory": buffer.storage["memory"][starts],
+                "critic_memory": self._critic_states.before[starts],
+            }
+
+    def _features(self, batch: dict[str, Nest]) -> tuple[Tensor, Tensor]:
+        ends = (batch["terminated"] | batch["truncated"]).view(self.sequence_length, -1)
+        first = torch.cat([torch.zeros_like(ends[:1]), ends[:-1]])
+        seen, features = (x.unflatten(0, ends.shape) for x in super()._features(batch))
+        return (
+            self.memory(seen, batch["memory"], first)[0].flatten(0, 1),
+            self.critic_memory(features, batch["critic_memory"], first)[0].flatten(0, 1),
+        )
+
+
+class _States(nn.Module):
+    """The critic's: `before` each row of this rollout, and `carried` on to the next one."""
+
+    _saved_elsewhere = ("before", "carried")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.before = self.carried = torch.zeros(0, 0)
+
+    def prepare(self, initial: Tensor, buffer: RolloutBuffer) -> None:
+        """Both stay in their places from one rollout to the next, where a graph finds them."""
+        if self.carried.shape != initial.shape:
+            self.carried = initial.clone()
+        self.carried = self.carried.to(initial.device)
+        for env in buffer.restarted[: len(initial)]:
+            self.carried[env] = initial[env]
+        shape = len(buffer.storage["reward"]), initial.shape[1]
+        if (self.before.shape, self.before.device) != (shape, initial.device):
+            self.before = initial.new_zeros(shape)
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return {"carried": self.carried}
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self.carried = state["carried"].clone()
+
+
+def _one_step(memory: nn.Module, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    outputs, state = memory(
+        features[None], state, torch.zeros_like(state[None, :, 0], dtype=torch.bool)
+    )
+    return outputs[0], state

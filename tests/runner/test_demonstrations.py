@@ -1,0 +1,185 @@
+"""Demonstrations: their scale, their share of a batch, Minari's data sets and TD3+BC."""
+
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from runs import TINY, assert_same_run, checkpoint, compose, rows, train
+from torch.utils._pytree import tree_leaves, tree_map
+
+from refrl.agents.sac import SAC
+from refrl.buffers import Batch, ReplayBuffer
+from refrl.buffers.experience import save_experience
+from refrl.envs._tensor_codecs import Decode, as_agents_actions
+from refrl.errors import InputError
+from refrl.runner.parts.build import build_agent
+from refrl.runner.settings.config import checked, plain
+
+SHORT = ["steps=100", "eval.episodes=1"]
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    """30 steps of Pendulum's shape, with its full torque of 2 and a reward of 7."""
+    buffer, obs = ReplayBuffer(100), torch.arange(31.0)[:, None, None].expand(-1, 1, 3)
+    never = torch.zeros(30, 1, dtype=torch.bool)
+    steps = {"action": torch.full((30, 1, 1), 2.0), "reward": torch.full((30, 1), 7.0)}
+    buffer.extend(
+        steps | {"obs": obs[:-1], "next_obs": obs[1:], "terminated": never, "truncated": never}
+    )
+    save_experience(buffer, tmp_path / "demo.pt")
+    return f"buffer.load={tmp_path}/demo.pt"
+
+
+@pytest.mark.parametrize(("converts", "stored"), [(False, 2), (True, 1)])
+def test_actions_in_the_envs_units_get_a_warning_or_are_converted(
+    tmp_path, capsys, recorded, converts, stored
+):
+    train(tmp_path / "run", *TINY["td3"], recorded, "steps=1", f"buffer.raw_actions={converts}")
+    assert ("set buffer.raw_actions=true" in capsys.readouterr().err) != converts
+    assert (
+        checkpoint(tmp_path / "run")["buffer"]["tensors"]["storage"]["action"][:30].unique()
+        == stored
+    )
+
+
+def test_converting_undoes_what_the_env_is_given():
+    space = spaces.Dict(
+        push=spaces.Box(np.float32([-1, 0]), np.float32([3, 10])),
+        gear=spaces.Box(1, 4, (1,), np.int64),
+        pair=spaces.Tuple([spaces.Discrete(3, start=5), spaces.MultiBinary(2)]),
+        seed=0,
+    )
+    raw = tree_map(lambda *x: torch.tensor(np.array(x)), *(space.sample() for _ in range(50)))
+    action = as_agents_actions(space, raw)
+    assert action["continuous"].abs().max() < 1
+    torch.testing.assert_close(tree_leaves(Decode(space, clip=True)(action)), tree_leaves(raw))
+
+
+def test_each_batch_has_its_share_of_demonstrations_after_the_ring_has_wrapped(
+    tmp_path, monkeypatch, recorded
+):
+    shares, learn = [], SAC._update_on
+
+    def spy(agent, batch, huber):
+        shares.append(int((batch.reward == 7).sum()))
+        return learn(agent, batch, huber)
+
+    monkeypatch.setattr(SAC, "_update_on", spy)
+    train(
+        tmp_path / "run",
+        *TINY["sac"],
+        *SHORT,
+        recorded,
+        "buffer.demo_fraction=0.25",
+        "buffer.capacity=20",
+    )
+    assert shares == [4] * 40
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "sac buffer=per env.num_envs=2 env.history=2",
+        "tdmpc2 agent.warmup_steps=40 buffer=lap",
+        pytest.param("td3 compile=true", marks=pytest.mark.slow),
+        pytest.param("sac buffer=per device=cuda", marks=[pytest.mark.gpu, pytest.mark.emulated]),
+        pytest.param(
+            "td3 buffer.device=cpu device=cuda", marks=[pytest.mark.gpu, pytest.mark.emulated]
+        ),
+    ],
+)
+def test_a_run_with_them_continues_exactly_without_their_file(
+    tmp_path, capsys, recorded, overrides
+):
+    agent, *overrides = overrides.split()
+    settings = [
+        *TINY[agent],
+        *SHORT,
+        recorded,
+        "buffer.demo_fraction=0.5",
+        "buffer.raw_actions=true",
+    ]
+    settings += ["schedule_steps=100", "eval.every=20", "log.every=20", *overrides]
+    train(tmp_path / "whole", *settings)
+    train(tmp_path / "broken", *settings, "steps=80")
+    (tmp_path / "demo.pt").unlink()
+    train(tmp_path / "broken", *settings)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("buffer.demo_fraction=1", "between 0 and 1"),
+        ("buffer.demo_fraction=0.01", "leaves one side with no row"),
+        ("buffer.demo_fraction=0.5 offline=true", "leave offline=true out"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, recorded, overrides, message):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "run", *TINY["sac"], *SHORT, recorded, *overrides.split())
+
+
+def test_td3_bcs_actor_weighs_a_scaled_value_against_the_recorded_action():
+    settings = plain(checked(compose("agent=td3_bc", "buffer.load=x", "agent.lr=1e-30")).agent)
+    agent = build_agent(settings, spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (2,)), 0)
+    for parameter in (*agent.actor.parameters(), *agent.critics.parameters()):
+        parameter.data.zero_()
+    list(agent.critics.parameters())[-1].data.fill_(-40)
+    obs, one, action = torch.zeros(1, 1), torch.ones(1), torch.tensor([[0.5, -1.0]])
+    batch = Batch(obs, action, one, obs, one, one, one.long(), {})
+    _, metrics = agent._learn(batch, 0 * action, None, True)
+    assert float(metrics["loss/actor"]) == pytest.approx(2.5 * 40 / 40 + (0.25 + 1) / 2)
+
+
+@pytest.mark.slow
+class TestMinari:
+    @pytest.fixture
+    def dataset(self, tmp_path, monkeypatch):
+        """Two episodes of 5 steps, with the torques −2, −1, 0, 1 and 2."""
+        minari = pytest.importorskip("minari")
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+        with warnings.catch_warnings(action="ignore"):  # It asks for an author and more.
+            env = minari.DataCollector(gym.make("Pendulum-v1", max_episode_steps=5))
+            for seed in range(2):
+                env.reset(seed=seed)
+                for torque in range(-2, 3):
+                    env.step(np.float32([torque]))
+            return env.create_dataset("swing/few-v0")
+
+    def test_its_rows_arrive_in_the_agents_scale(self, tmp_path, capsys, dataset):
+        train(
+            tmp_path / "run",
+            *TINY["td3"],
+            "agent=td3_bc",
+            "buffer.load=minari:swing/few-v0",
+            "steps=4",
+        )
+        assert rows(tmp_path / "run")[-1]["train/updates"] == 4
+        saved = checkpoint(tmp_path / "run")
+        held = ReplayBuffer.from_state_dict(saved["buffer"]).read()
+        seen = np.stack([episode.observations for episode in dataset])
+        assert held["action"].flatten().tolist() == [-1, -0.5, 0, 0.5, 1] * 2
+        assert np.array_equal(held["obs"], seen[:, :-1].reshape(10, 3))
+        assert np.array_equal(held["next_obs"], seen[:, 1:].reshape(10, 3))
+        assert held["truncated"].tolist() == ([False] * 4 + [True]) * 2
+        mean = saved["agent"]["encoder.moments.mean"]
+        assert mean.tolist() == pytest.approx(held["obs"].mean(0).tolist(), abs=1e-6)
+        assert "Warning" not in capsys.readouterr().err
+
+    @pytest.mark.parametrize(
+        ("overrides", "message"),
+        [
+            ("buffer.load=minari:swing/fw-v0", "Did you mean swing/few-v0"),
+            ("env=MountainCarContinuous-v0", "Use the env that it was recorded in"),
+            ("env.action_repeat=2", "recorded with env.action_repeat=1"),
+        ],
+    )
+    def test_a_mistake_is_named(self, tmp_path, dataset, overrides, message):
+        with pytest.raises(InputError, match=message):
+            train(tmp_path / "run", *TINY["td3"], "buffer.load=minari:swing/few-v0", overrides)
