@@ -23,7 +23,7 @@ ASSUMED = {
 
 
 def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
-    """`peer` is stable_baselines3 or sbx, which has the same interface.
+    """`peer` is stable_baselines3, or sbx or sb3_contrib, which have the same interface.
 
     `fused_adam` gives Stable-Baselines3's SAC and TD3 torch's faster kernel for the same step.
     """
@@ -36,12 +36,15 @@ def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
         if (value := config[section].get(name, assumed)) != assumed:
             raise InputError(f"{peer} would ignore {key}={value}. Use {assumed}.")
     agent, buffer = config["agent"], config["buffer"]
-    algorithm = getattr(import_module(peer), agent["name"].upper())
+    memory = agent.get("memory")
+    algorithm = getattr(import_module(peer), "RecurrentPPO" if memory else agent["name"].upper())
     env: Any = DummyVecEnv([partial(bare_env, config["env"]["id"])] * config["env"]["num_envs"])
     policy = {"net_arch": agent["hidden"], "activation_fn": _activation(peer, agent["activation"])}
     shared = {key: agent[key] for key in ("gamma", "batch_size")}
     shared |= {"seed": config["seed"], "device": config["device"], "policy_kwargs": policy}
-    if agent["name"] == "ppo":
+    if memory:
+        policy["lstm_hidden_size"] = memory["size"]
+    if buffer["name"] == "rollout":
         env = VecNormalize(
             env,
             norm_obs=agent["normalize_obs"],
@@ -51,7 +54,7 @@ def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
             gamma=agent["gamma"],
         )
         return algorithm(
-            "MlpPolicy",
+            "MlpLstmPolicy" if memory else "MlpPolicy",
             env,
             learning_rate=lambda remaining: agent["lr"] * (remaining if agent["anneal_lr"] else 1),
             n_steps=buffer["length"],
@@ -75,11 +78,16 @@ def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
     }
     if agent["update_after_episodes"]:
         shared |= {"train_freq": (1, "episode"), "gradient_steps": -1}  # One for each step.
+    if buffer["name"] == "her":
+        goals = {"n_sampled_goal": round(1 / (1 - buffer["relabel_share"]) - 1)}
+        kind = import_module(peer).HerReplayBuffer
+        shared |= {"replay_buffer_class": kind, "replay_buffer_kwargs": goals}
+    network = "MultiInputPolicy" if env.observation_space.shape is None else "MlpPolicy"
     if agent["name"] == "sac":
-        return algorithm("MlpPolicy", env, **shared)
+        return algorithm(network, env, **shared)
     zeros = np.zeros(env.action_space.shape)
     return algorithm(
-        "MlpPolicy",
+        network,
         env,
         action_noise=NormalActionNoise(zeros, zeros + agent["exploration_noise"]),
         policy_delay=agent["policy_delay"],
@@ -95,7 +103,9 @@ def bare_env(id: str) -> Any:
     import mujoco  # noqa: F401  Its notices can only be caught once it is loaded.
 
     from refrl.envs.build import without_mujoco_deprecations
+    from refrl.envs.names import check_id
 
+    check_id(id)  # It imports the package that has the id.
     with without_mujoco_deprecations():
         return gym.make(id)
 

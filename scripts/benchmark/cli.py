@@ -11,9 +11,10 @@ from refrl.errors import RefrlError
 from refrl.scripts.benchmark.measuring import Options
 from refrl.scripts.benchmark.training import WORK as TRAINING
 
-# Modules of this package. `samplers` needs Ray and `gpu` a GPU, so they run only on request.
+# Modules of this package. `samplers` needs Ray, `gpu` a GPU and the training of `her` Fetch, so
+# they run only on request.
 SECTIONS = ("updates", "buffers", "envs", "answers")
-PEERS = ("stable_baselines3", "sbx", "torchrl", "cpprb", "envpool")
+PEERS = ("stable_baselines3", "sbx", "sb3_contrib", "torchrl", "cpprb", "envpool")
 
 
 def main() -> None:
@@ -22,8 +23,8 @@ def main() -> None:
         "--only",
         nargs="+",
         choices=[*TRAINING, *SECTIONS, "samplers", "gpu"],
-        default=[*TRAINING, *SECTIONS],
-        help="the work to time (default: all but samplers and gpu)",
+        default=[name for name in (*TRAINING, *SECTIONS) if name != "her"],
+        help="the work to time (default: all but her, samplers and gpu)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--windows", type=int, default=3, help="timed stretches in each process")

@@ -22,7 +22,7 @@ import yaml
 from refrl.scripts.benchmark.measuring import Options, figure, run_python, spread
 from refrl.scripts.tables import markdown_table
 
-PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX"}
+PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "sb3_contrib": "sb3-contrib"}
 WANDB = "offline" if find_spec("wandb") else "disabled"
 
 
@@ -33,6 +33,7 @@ class Work(NamedTuple):
     overrides: str
     warmup_steps: int = 0
     variants: tuple[str, ...] = ()  # Further overrides, for each of which refrl is timed again.
+    peers: tuple[str, ...] = ("stable_baselines3", "sbx")
 
 
 WORK = {
@@ -50,6 +51,18 @@ WORK = {
         "agent=ppo env=CartPole-v1 env.num_envs=1024 buffer.length=32 agent.epochs=4 "
         "agent.batch_size=4096",
         variants=("env.backend=gymnasium",),
+    ),
+    "ppo-lstm": Work(
+        "Recurrent PPO, CartPole-v1, 8 of gymnasium's envs, 32 steps, 20 epochs, batch 256",
+        *(2048, 1),
+        "agent=ppo_lstm env=CartPole-v1 env.backend=gymnasium env.num_envs=8 buffer.length=32 "
+        "agent.sequence_length=32 agent.epochs=20 agent.batch_size=256",
+        peers=("sb3_contrib",),
+    ),
+    "her": Work(
+        "SAC with hindsight, FetchReach-v4, 64×64, batch 256",
+        *(500, 2, "agent=sac buffer=her env=FetchReach-v4 agent.hidden=[64,64]", 750),
+        peers=("stable_baselines3",),
     ),
 }
 
@@ -92,7 +105,7 @@ def measure(work: Work, options: Options) -> dict[str, list[Timing]]:
         trainers[f"refrl, {variant}"] = partial(time_refrl, work, options, variant)
     timings = {name: [time()] for name, time in trainers.items()}
     for peer, name in PEERS.items():
-        if peer in options.peers:
+        if peer in options.peers and peer in work.peers:
             trials = [time_peer(work, options, peer, threads) for threads in _thread_counts()]
             timings[name] = [best := max(trials, key=lambda t: statistics.median(t.rates))]
             trainers[name] = partial(time_peer, work, options, peer, best.threads)
