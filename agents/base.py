@@ -116,12 +116,13 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
     def cautions(self, steps: int, longest_episode: float) -> list[str]:
         """Warnings for a run of `steps`, in which an episode lasts `longest_episode` at most."""
         found, ended = [], self.progress.schedule_steps
-        if steps > ended and self._rate_falls():
+        optimizers = [x for x in self.modules() if isinstance(x, Optimizer)]
+        if steps > ended and self._rate_falls() and not any(map(self._final_rate, optimizers)):
             found.append(
                 f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after "
                 "that."
             )
-        held = [x for o in self.modules() if isinstance(o, Optimizer) for x in o._held]
+        held = [x for o in optimizers for x in o._held]
         held += [x for o in self._torch_optimizers() for g in o.param_groups for x in g["params"]]
         ids = set(map(id, held))
         if idle := [k for k, x in self.named_parameters() if x.requires_grad and id(x) not in ids]:
@@ -162,7 +163,12 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
         share = self._share_of_lr(self.progress.step)
         for module in self.modules():
             if isinstance(module, Optimizer):
-                module.lr.fill_(module._full_lr * share)
+                final = self._final_rate(module)
+                module.lr.fill_(final + (module._full_lr - final) * share)
+
+    def _final_rate(self, optimizer: Optimizer) -> float:
+        """Where its schedule ends."""
+        return 0.0
 
     def _rate_falls(self) -> bool:
         return self._key_lr_schedule not in (None, "constant")
@@ -175,6 +181,9 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
         done = min(1, step / self.progress.schedule_steps)
         shares = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
         return shares.get(str(self._key_lr_schedule), 1)
+
+    def _expect_envs(self, count: int) -> None:
+        """The blocks that it is told of from now on have so many envs."""
 
     def _experience_listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
         """What must be told of new experience. With none, a step spends nothing on it."""

@@ -1,6 +1,7 @@
 """Action distributions. They take their noise as an argument, so compiled code draws nothing."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,6 +37,26 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The tanh of a `gaussian` sample, and its log-density."""
     u, log_std = gaussian(outputs, noise)
     return u.tanh(), gaussian_log_prob(noise, log_std) - tanh_log_det(u).sum(-1)
+
+
+class _LogStdRange(nn.Module):
+    """Follows SAC's actor, and clips its log std into a range, or squashes it there by a tanh."""
+
+    def __init__(self, bounds: Sequence[float] | None, squash: bool) -> None:
+        super().__init__()
+        least, most = LOG_STD_RANGE
+        bounds = LOG_STD_RANGE if bounds is None else bounds
+        if len(bounds) != 2 or not least <= bounds[0] < bounds[1] <= most:
+            raise InputError(
+                f"agent.log_std_range={bounds} must be two rising numbers from {least} to {most}."
+            )
+        (self.low, self.high), self.squash = bounds, squash
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        mean, log_std = outputs.chunk(2, -1)
+        if self.squash:
+            log_std = self.low + (self.high - self.low) * (1 + log_std.tanh()) / 2
+        return torch.cat([mean, log_std.clamp(self.low, self.high)], -1)
 
 
 def gumbel_noise(shape: tuple[int, ...], device: torch.device, random: RandomStream) -> Tensor:
@@ -102,6 +123,23 @@ class ActionHead(nn.Module):
         terms = [-(log_probs.exp() * log_probs).sum(1) for log_probs in self._log_probs(outputs)]
         if self.continuous:
             terms.append((self.log_std + 0.5 + HALF_LOG_TWO_PI).sum().expand(len(outputs)))
+        return sum(terms[1:], terms[0])
+
+    def _description(self, outputs: Tensor) -> Tensor:
+        """All that `_kl_from` needs to know of the distributions as they are now."""
+        if not self.continuous:
+            return outputs
+        return torch.cat([outputs, self.log_std.expand(len(outputs), -1)], 1)
+
+    def _kl_from(self, description: Tensor, outputs: Tensor) -> Tensor:
+        """The exact KL(old ‖ new) of each row."""
+        old, old_log_std = description[:, : self.size], description[:, self.size :]
+        pairs = zip(self._log_probs(old), self._log_probs(outputs), strict=True)
+        terms = [(p.exp() * (p - q)).sum(1) for p, q in pairs]
+        if self.continuous:
+            gap = (old - outputs)[:, : self.continuous] / self.log_std.exp()
+            log_ratio = old_log_std - self.log_std
+            terms.append((((2 * log_ratio).expm1() + gap.square()) / 2 - log_ratio).sum(1))
         return sum(terms[1:], terms[0])
 
     def _log_probs(self, outputs: Tensor) -> list[Tensor]:

@@ -111,3 +111,47 @@ class RewardScaler(nn.Module):
 
     def set_extra_state(self, state: dict[str, Tensor | None]) -> None:
         self.carried = None if state["carried"] is None else state["carried"].clone()
+
+
+class _ReturnScaler(nn.Module):
+    """Divides sampled rewards by the running standard deviation of the discounted return.
+
+    With `largest`, the divisor is raised until no return so far would exceed that (SimbaV2,
+    arXiv 2502.15280).
+    """
+
+    _saved_elsewhere = ("carried",)
+    peak: Tensor
+
+    def __init__(self, gamma: float, largest: float | None) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.largest = largest
+        self.moments = RunningMoments()
+        self.register_buffer("peak", torch.zeros(()))
+        self.carried = torch.zeros(0)  # Each env's discounted return so far.
+
+    def forward(self, reward: Tensor) -> Tensor:
+        std = self.moments.std().float()
+        return reward / (std if self.largest is None else std.maximum(self.peak / self.largest))
+
+    def expect_envs(self, count: int) -> None:
+        if len(self.carried) != count:
+            self.carried = self.peak.new_zeros(count)
+
+    def observe(self, transitions: dict[str, Nest]) -> None:
+        """G ← γ (1 − done) G + r, in which its authors take `done` from the same step as r."""
+        reward, ends = transitions["reward"], transitions["terminated"] | transitions["truncated"]
+        self.expect_envs(reward.shape[1])
+        discounts = self.gamma * ~ends
+        fresh = torch.cat([reward[:1] + discounts[:1] * self.carried, reward[1:]])
+        returns = discounted_sum(fresh.flip(0), discounts.flip(0))  # The newest comes first.
+        self.carried.copy_(returns[0])
+        self.moments.update(returns.flatten())
+        self.peak.copy_(self.peak.maximum(returns.abs().amax()))
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return {"carried": self.carried}
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self.carried = state["carried"].to(self.peak.device, copy=True)

@@ -17,13 +17,16 @@ from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.critic_head import ScalarHead
 from refrl.agents.encoder import Encoder, random_shift
 from refrl.agents.networks import Architecture, evaluating, frozen_copy, glorot_weights, soft_update
-from refrl.agents.optimizer import _Betas
+from refrl.agents.normalization import _ReturnScaler, _Standardizer
+from refrl.agents.optimizer import Optimizer, _Betas
 from refrl.buffers import Batch, ReplayBuffer
 from refrl.errors import InputError
 from refrl.hot import hot
 from refrl.keys import Count, Fraction, NonNegative, Positive, PositiveFraction, Whole, Widths
 from refrl.nested import Nest, map_leaves
 from refrl.randomness import RandomStream
+
+_MOST_EDGE_MASS = 0.2
 
 
 class OffPolicyAgent(Agent):
@@ -32,10 +35,10 @@ class OffPolicyAgent(Agent):
     A subclass calls `_build`, and writes `_action_noise`, `_choose` and `_update_on`.
     """
 
-    policy_parts = ("encoder", "actor")
+    policy_parts = ("encoder", "actor", "_standardizer")
     _learning_parts = (
         *("critics", "target_critics", "critic_encoder", "critic_head"),
-        *("target_actor", "temperature"),
+        *("target_actor", "temperature", "_return_scaler"),
     )
 
     def __init__(
@@ -74,6 +77,12 @@ class OffPolicyAgent(Agent):
         optimizer: _parts.OptimizerPart | None = None,
         privileged_critic: bool = False,
         privileged_keys: Sequence[str] = (),
+        normalize_obs: bool = False,
+        min_obs_std: NonNegative = 0.0,
+        normalize_reward: bool = False,
+        max_scaled_return: Positive | None = None,
+        final_lr: NonNegative = 0.0,
+        actor_final_lr: NonNegative | None = None,
     ) -> None:
         super().__init__()
         self.action_space = action_space
@@ -95,6 +104,7 @@ class OffPolicyAgent(Agent):
         self._own_critic, self._key_critic_hidden = critic_network, critic_hidden
         self._key_actor_lr, self._key_critic_lr = actor_lr, critic_lr
         self._key_lr_schedule, self._key_max_grad_norm = lr_schedule, max_grad_norm
+        self._key_final_lr, self._key_actor_final_lr = final_lr, actor_final_lr
         self._optimizer_maker = _parts.Optimizers(optimizer, betas, weight_decay)
         self._target_layers: list[nn.Module] = []
         self._privileged_keys = tuple(privileged_keys)
@@ -104,6 +114,13 @@ class OffPolicyAgent(Agent):
         self.encoder = _parts.build_encoder(encoder, seen, *images)
         if self._privileged_keys:
             self.critic_encoder = _parts.build_encoder(encoder, observation_space, *images)
+        self._standardizer = self._return_scaler = None
+        if normalize_obs:
+            self._standardizer = _Standardizer(observation_space, math.inf, min_obs_std)
+            for module in [self.encoder, *([self.critic_encoder] if privileged_keys else [])]:
+                module.register_forward_pre_hook(self._standardizer.before)
+        if normalize_reward:
+            self._return_scaler = _ReturnScaler(gamma, max_scaled_return)
         head = critic_head() if critic_head else ScalarHead()
         self.critic_head = _parts.offering("critic_head", head, "size", "value", "target", "loss")
 
@@ -150,10 +167,14 @@ class OffPolicyAgent(Agent):
         if mode == "train" and self._is_before(self.warmup_steps):
             return Decision(self._random_action(envs, device, random), state, {})
         noise = self._action_noise(envs, device, random)
+        noise, state = (noise.zero_(), state) if mode == "greedy" else self._explore(noise, state, random)
         with evaluating(self.encoder, self.actor):
-            obs = for_policy(obs, self._privileged_keys)
-            action = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
+            action = self._choose(for_policy(obs, self._privileged_keys), noise)
         return Decision(action, state, {})
+
+    def _explore(self, noise: Tensor, state: Nest, random: RandomStream) -> tuple[Tensor, Nest]:
+        """The noise to act with, and the next state."""
+        return noise, state
 
     @classmethod
     def offline_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
@@ -169,7 +190,21 @@ class OffPolicyAgent(Agent):
                 "With agent.update_after_episodes, nothing is learned unless an episode ends in "
                 "time."
             )
+        if self._own_actor and self._own_critic and self.architecture.hidden:
+            found.append(
+                "agent.hidden has no effect, as agent.actor_network and agent.critic_network have "
+                "their own sizes. Set those, and agent.hidden=[]."
+            )
         return found
+
+    def cautions_from(self, row: dict[str, float]) -> list[str]:
+        if self._return_scaler or row.get("train/edge_mass", 0) < _MOST_EDGE_MASS:
+            return []
+        return [
+            "Returns reach the ends of the critic's range, beyond which it cannot tell them apart "
+            "(train/edge_mass). Widen agent.critic_head.v_min and v_max, or set "
+            "agent.normalize_reward=true."
+        ]
 
     def planned_updates(self, steps: int, buffer: ReplayBuffer) -> int:
         start = self.warmup_steps if self.learning_starts is None else self.learning_starts
@@ -194,6 +229,8 @@ class OffPolicyAgent(Agent):
                     batch.next_obs, shifts[1] - self.image_shift, self._shifted_paths
                 ),
             )
+        if self._return_scaler is not None:
+            batch = batch._replace(reward=self._return_scaler(batch.reward))
         self._count_updates()
         if self._rate_falls():
             self._follow_schedule()
@@ -243,17 +280,34 @@ class OffPolicyAgent(Agent):
         self.critic_optimizer.minimize(loss)
         td_error = td_error.detach() if td_error.ndim == 1 else td_error.detach().abs().amax(0)
         value = self.critic_head.value(outputs.detach()).detach().mean()
-        return td_error, {"loss/critic": loss.detach(), "train/value": value}
+        own = self.critic_head.metrics(target) if hasattr(self.critic_head, "metrics") else {}
+        return td_error, {"loss/critic": loss.detach(), "train/value": value, **own}
+
+    def _final_rate(self, optimizer: Optimizer) -> float:
+        shared = optimizer is self.critic_optimizer or self._key_actor_final_lr is None
+        return self._key_final_lr if shared else self._key_actor_final_lr or 0.0
+
+    def _expect_envs(self, count: int) -> None:
+        if self._return_scaler is not None:
+            self._return_scaler.expect_envs(count)
 
     def _experience_listeners(self) -> list[Callable[[dict[str, Nest]], None]]:
-        observes = hasattr(self.encoder, "observe") and type(self.encoder) is not Encoder
-        return [self._show_the_encoders] * observes + super()._experience_listeners()
+        observes = self._standardizer is not None or self._encoder_observes()
+        listeners = [self._show_the_encoders] * observes + super()._experience_listeners()
+        return [*listeners, self._return_scaler.observe] if self._return_scaler else listeners
+
+    def _encoder_observes(self) -> bool:
+        return hasattr(self.encoder, "observe") and type(self.encoder) is not Encoder
 
     def _show_the_encoders(self, transitions: dict[str, Nest]) -> None:
         obs = map_leaves(lambda x: x.flatten(0, 1), transitions["obs"])
-        self.encoder.observe(for_policy(obs, self._privileged_keys))
-        if self._privileged_keys:
-            self.critic_encoder.observe(obs)
+        if self._standardizer is not None:
+            self._standardizer.observe(obs)
+        if self._encoder_observes():
+            obs = obs if self._standardizer is None else self._standardizer(obs)
+            self.encoder.observe(for_policy(obs, self._privileged_keys))
+            if self._privileged_keys:
+                self.critic_encoder.observe(obs)
 
     def _copy_into_targets(self) -> None:
         soft_update(self.target_critics, self.critics, 1.0)

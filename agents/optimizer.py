@@ -137,15 +137,17 @@ class Adam(Optimizer):
             step.copy_(count)
 
 
-def _minimize(loss: Tensor, optimizers: Sequence[Optimizer], max_norm: float | None) -> None:
-    """Each has its own rate, and the gradient is clipped as a whole."""
+def _minimize(
+    loss: Tensor, optimizers: Sequence[Optimizer], max_norm: float | None, separately: bool = False
+) -> None:
+    """Each has its own rate. The gradient is clipped as a whole, or `separately` for each."""
     groups = [optimizer.trained for optimizer in optimizers]
     parameters = [parameter for group in groups for parameter in group]
-    grads = gradients(loss, parameters, max_norm) if parameters else []
+    grads = gradients(loss, parameters, None if separately else max_norm) if parameters else []
     with torch.no_grad():
         for optimizer, group in zip(optimizers, groups, strict=True):
-            optimizer.step(grads[: len(group)])
-            grads = grads[len(group) :]
+            own, grads = grads[: len(group)], grads[len(group) :]
+            optimizer.step(_clipped(own, max_norm) if separately and own else own)
             for module in optimizer._constrained:
                 module.constrain()
 
@@ -156,12 +158,15 @@ def _flushed(moment: Tensor) -> Tensor:
 
 def gradients(loss: Tensor, parameters: list[nn.Parameter], max_norm: float | None) -> list[Tensor]:
     """The gradient of `loss`, scaled down as a whole if its norm is above `max_norm`."""
-    grads = [grad.contiguous() for grad in torch.autograd.grad(loss, parameters)]
+    return _clipped([grad.contiguous() for grad in torch.autograd.grad(loss, parameters)], max_norm)
+
+
+def _clipped(grads: list[Tensor], max_norm: float | None) -> list[Tensor]:
     if max_norm is None:
         return grads
     # Compiled code has no `_foreach_` operation: torch 2.11 crashes on them (pytorch#176591).
     if torch.compiler.is_compiling():
-        norm = sum((grad.square().sum() for grad in grads), loss.new_zeros(())).sqrt()
+        norm = sum((grad.square().sum() for grad in grads), grads[0].new_zeros(())).sqrt()
     else:
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
     scale = (max_norm / (norm + 1e-6)).clamp(max=1)

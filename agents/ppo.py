@@ -87,6 +87,8 @@ class PPO(Agent):
         privileged_critic: bool = False,
         privileged_keys: Sequence[str] = (),
         action_mask: str | None = None,
+        adaptive_kl: Positive | None = None,
+        separate_grad_clip: bool = False,
     ) -> None:
         super().__init__()
         check_mask_key(action_mask, observation_space, action_space, privileged_keys)
@@ -115,6 +117,14 @@ class PPO(Agent):
             lr_schedule,
         )
         self._privileged_keys = tuple(privileged_keys)
+        self._key_adaptive_kl, self._key_separate_grad_clip = adaptive_kl, separate_grad_clip
+        if adaptive_kl and self._rate_falls():
+            raise InputError(
+                "agent.adaptive_kl sets the learning rate, so that cannot follow a schedule. Add "
+                "agent.lr_schedule=constant."
+            )
+        # What acting stores for the update. The adaptive rate needs the whole old distribution.
+        self._kept_fields = ("log_prob", "old_policy") if adaptive_kl else ("log_prob",)
 
         seen = policy_space(observation_space, privileged_critic, privileged_keys)
         stock = image_channels, image_features, normalized_clip if normalize_obs else None
@@ -152,7 +162,7 @@ class PPO(Agent):
         make = _parts.Optimizers(optimizer, betas, weight_decay)
         policy = [self.encoder, self.head, self.actor, *behind[:1]]
         value = [self.critic, *encoders[1:], *behind[1:]]
-        self._two_rates = bool(actor_lr or critic_lr)
+        self._two_rates = bool(actor_lr or critic_lr or separate_grad_clip)
         if self._two_rates:
             self.optimizer = make(policy, actor_lr or lr, max_grad_norm, adam_eps)
             self.critic_optimizer = make(value, critic_lr or lr, adam_eps=adam_eps)
@@ -171,8 +181,8 @@ class PPO(Agent):
     def act(self, obs: Nest, state: Nest, mode: Mode, random: RandomStream) -> Decision:
         noise = self.head.noise(batch_size_of(obs), self.device, random)
         obs = for_policy(obs, self._privileged_keys)
-        action, log_prob = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
-        return Decision(action, state, {"log_prob": log_prob})
+        action, *kept = self._choose(obs, noise.zero_() if mode == "greedy" else noise)
+        return Decision(action, state, dict(zip(self._kept_fields, kept, strict=True)))
 
     def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
         decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs))
@@ -221,17 +231,19 @@ class PPO(Agent):
         return _mean(steps)
 
     def _minibatches(self, buffer: RolloutBuffer) -> Iterator[dict[str, Nest]]:
-        return buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS)
+        return buffer.minibatches(self.batch_size, 1, MINIBATCH_FIELDS + self._kept_fields[1:])
 
     @hot(gpu="capture")
-    def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
+    def _choose(self, obs: Nest, noise: Tensor) -> tuple[Nest, ...]:
         with evaluating(self.encoder, self.actor):
             return self._sample(self.actor(self.encoder(obs)), obs, noise)
 
-    def _sample(self, outputs: Tensor, obs: Nest, noise: Tensor) -> tuple[Nest, Tensor]:
+    def _sample(self, outputs: Tensor, obs: Nest, noise: Tensor) -> tuple[Nest, ...]:
+        """The action, and the `_kept_fields`."""
         outputs = masked(outputs, obs, self._mask_key)
         action = self.head.choose(outputs, bounded(noise, self._mask_key))
-        return action, self.head.log_prob(outputs, action)
+        whole = [self.head._description(outputs)] if self._key_adaptive_kl else []
+        return action, self.head.log_prob(outputs, action), *whole
 
     def _value(self, obs: Nest) -> Tensor:
         encoder = self.critic_encoder if self._privileged_keys else self.encoder
@@ -318,8 +330,15 @@ class PPO(Agent):
         # Eq. 9
         entropy = mean(self.head.entropy(outputs))
         loss = actor_loss + self.value_coef * critic_loss - self.entropy_coef * entropy
+        optimizers = [self.optimizer, *([self.critic_optimizer] if self._two_rates else [])]
+        adapted = {}
+        if self._key_adaptive_kl:
+            with torch.no_grad():
+                kl = adapted["train/exact_kl"] = mean(self.head._kl_from(batch["old_policy"], outputs))
+                for optimizer in optimizers:
+                    optimizer.lr.copy_(_adapted_rate(optimizer.lr, kl, self._key_adaptive_kl))
         if self._two_rates:
-            _minimize(loss, [self.optimizer, self.critic_optimizer], self.optimizer.max_grad_norm)
+            _minimize(loss, optimizers, self.optimizer.max_grad_norm, self._key_separate_grad_clip)
         else:
             self.optimizer.minimize(loss)
 
@@ -331,7 +350,14 @@ class PPO(Agent):
                 "train/kl": mean(ratio - 1 - log_ratio),
                 "train/clip_fraction": mean(ratio != clipped_ratio),
                 "train/value": mean(value),
+                **adapted,
             }
+
+
+def _adapted_rate(lr: Tensor, kl: Tensor, target: float) -> Tensor:
+    """Keeps the KL within a factor of two of its target (Rudin et al. 2021, arXiv 2109.11978)."""
+    faster = torch.where((kl > 0) & (kl < target / 2), (lr * 1.5).clamp(max=1e-2), lr)
+    return torch.where(kl > 2 * target, (lr / 1.5).clamp(min=1e-5), faster)
 
 
 def _mean(rows: list[Metrics]) -> Metrics:

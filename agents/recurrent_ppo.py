@@ -74,8 +74,9 @@ class RecurrentPPO(PPO):
             for_policy(obs, self._privileged_keys),
             noise.zero_() if mode == "greedy" else noise,
         )
-        action, log_prob, after = self._remember_and_choose(obs, state, noise)
-        return Decision(action, after, {"log_prob": log_prob, "memory": state})
+        action, *kept, after = self._remember_and_choose(obs, state, noise)
+        fields = dict(zip(self._kept_fields, kept, strict=True))
+        return Decision(action, after, fields | {"memory": state})
 
     def update(self, buffer: RolloutBuffer) -> Metrics:
         self._critic_states.prepare(
@@ -91,7 +92,7 @@ class RecurrentPPO(PPO):
     @hot(gpu="capture")
     def _remember_and_choose(
         self, obs: Nest, state: Tensor, noise: Tensor
-    ) -> tuple[Nest, Tensor, Tensor]:
+    ) -> tuple[Nest, ...]:
         with evaluating(self.encoder, self.memory, self.actor):
             features, state = _one_step(self.memory, self.encoder(obs), state)
             return *self._sample(self.actor(features), obs, noise), state
@@ -120,7 +121,7 @@ class RecurrentPPO(PPO):
             return self.critic(torch.cat(outputs)), self.critic(next_outputs)
 
     def _minibatches(self, buffer: RolloutBuffer) -> Iterator[dict[str, Nest]]:
-        names = (*MINIBATCH_FIELDS, "terminated", "truncated")
+        names = (*MINIBATCH_FIELDS, *self._kept_fields[1:], "terminated", "truncated")
         for batch in buffer.sequences(self.sequence_length, self.batch_size, names):
             starts = batch["index"][: len(batch["index"]) // self.sequence_length]
             yield batch | {

@@ -1,24 +1,25 @@
 """Soft Actor-Critic with a learned temperature (Haarnoja et al. 2018, arXiv 1812.05905)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl.agents._continuous import ContinuousAgent
 from refrl.agents.base import Metrics
-from refrl.agents.distributions import bounded_action_size, gaussian, squashed_gaussian
+from refrl.agents.distributions import _LogStdRange, bounded_action_size, gaussian, squashed_gaussian
 from refrl.agents.networks import soft_update
-from refrl.agents.off_policy import OffPolicyAgent, _outputs
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch
 from refrl.errors import InputError
-from refrl.keys import NonNegative, Real
+from refrl.keys import Count, NonNegative, Real
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
 
-class SAC(OffPolicyAgent):
+class SAC(ContinuousAgent):
     def __init__(
         self,
         observation_space: spaces.Space[Any],
@@ -27,6 +28,10 @@ class SAC(OffPolicyAgent):
         temperature: NonNegative,
         learn_temperature: bool,
         target_entropy: Real | None,
+        entropy_per_action: Real = -1.0,
+        policy_delay: Count = 1,
+        log_std_range: Sequence[float] | None = None,
+        squash_log_std: bool = False,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
@@ -37,7 +42,10 @@ class SAC(OffPolicyAgent):
             )
         self.action_size = size = bounded_action_size(action_space, "sac")
         self._build(actor_outputs=2 * size, action_inputs=size, critic_outputs=1)
-        target = -size if target_entropy is None else target_entropy
+        if log_std_range is not None or squash_log_std:
+            self.actor = nn.Sequential(self.actor, _LogStdRange(log_std_range, squash_log_std))
+        self.policy_delay = policy_delay
+        target = entropy_per_action * size if target_entropy is None else target_entropy
         self.temperature = Temperature(temperature, learn_temperature, target, self.lr)
 
     def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
@@ -51,26 +59,26 @@ class SAC(OffPolicyAgent):
         return self._learn(batch, noise, huber)
 
     def _learn(self, batch: Batch, noise: Tensor, huber: float | None) -> tuple[Tensor, Metrics]:
-        alpha, head = self.temperature(), self.critic_head
+        alpha = self.temperature()
 
         # Critics, eq. 5:  Q(s, a) → r + γ (min Q′(s′, a′) − α log π(a′ | s′)),  a′ ~ π(s′)
-        with torch.no_grad():
+        with torch.no_grad(), self._without_batch_statistics(self.actor):
             next_seen, next_features = self._actor_and_critic_features(batch.next_obs)
             next_action, next_log_prob = squashed_gaussian(self.actor(next_seen), noise[0])
-            next_q = _outputs(self.target_critics, next_features, next_action)
-            target = head.target(next_q, batch.reward, batch.discount, -alpha * next_log_prob)
         seen, features = self._actor_and_critic_features(batch.obs)
-        q = _outputs(self.critics, features, batch.action)
-        td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
+        td_error, metrics = self._train_critics(
+            batch, (features, batch.action), (next_features, next_action), -alpha * next_log_prob, huber
+        )
+        soft_update(self.target_critics, self.critics, self.tau)
+        if self.policy_delay > 1 and not self._actor_is_due():
+            return td_error, metrics
 
         # Actor, eq. 9:  minimise α log π(a | s) − min Q(s, a),  a ~ π(s)
         action, log_prob = squashed_gaussian(self.actor(seen), noise[1])
-        q = head.value(_outputs(self.critics, features.detach(), action))
-        actor_loss = (alpha * log_prob - q.amin(0)).mean()
+        actor_loss = (alpha * log_prob - self._q_for_actor(features, action)).mean()
         self.actor_optimizer.minimize(actor_loss)
 
         metrics.update(self.temperature.adjust(entropy=-log_prob.detach().mean()))
-        soft_update(self.target_critics, self.critics, self.tau)
         return td_error, {**metrics, "loss/actor": actor_loss.detach()}
 
 

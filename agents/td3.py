@@ -6,18 +6,18 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from refrl._joining import beforehand
+from refrl.agents._continuous import ContinuousAgent
 from refrl.agents.base import Metrics
 from refrl.agents.distributions import bounded_action_size
 from refrl.agents.networks import soft_update
-from refrl.agents.off_policy import OffPolicyAgent, _outputs
+from refrl.agents.off_policy import _outputs
 from refrl.buffers import Batch
-from refrl.keys import Count, NonNegative
+from refrl.keys import Count, NonNegative, PositiveFraction
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
 
-class TD3(OffPolicyAgent):
+class TD3(ContinuousAgent):
     """Noise is on the scale of actions in [-1, 1]."""
 
     def __init__(
@@ -30,6 +30,7 @@ class TD3(OffPolicyAgent):
         target_noise_clip: NonNegative,
         policy_delay: Count,
         bc_alpha: NonNegative | None = None,
+        actor_tau: PositiveFraction | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(observation_space, action_space, **shared)
@@ -40,7 +41,7 @@ class TD3(OffPolicyAgent):
         self.target_noise = target_noise
         self.target_noise_clip = target_noise_clip
         self.policy_delay = policy_delay
-        self._key_bc_alpha = bc_alpha
+        self._key_bc_alpha, self._key_actor_tau = bc_alpha, actor_tau
 
     def _action_noise(self, envs: int, device: torch.device, random: RandomStream) -> Tensor:
         return self.exploration_noise * random.normal((envs, self.action_size), device)
@@ -52,33 +53,26 @@ class TD3(OffPolicyAgent):
         noise = self.random.normal(batch.action.shape, batch.action.device)
         return self._learn(batch, noise, huber, self._actor_is_due())
 
-    @beforehand
-    def _actor_is_due(self) -> bool:
-        return self.updates % self.policy_delay == 0
-
     def _learn(
         self, batch: Batch, noise: Tensor, huber: float | None, with_actor: bool
     ) -> tuple[Tensor, Metrics]:
-        head = self.critic_head
-
         # Critics:  Q(s, a) → r + γ min Q′(s′, π′(s′) + ε),  ε ~ clip(N(0, σ), −c, c)
         with torch.no_grad():
             next_seen, next_features = self._actor_and_critic_features(batch.next_obs)
             clip = self.target_noise_clip
             smoothing = (self.target_noise * noise).clamp(-clip, clip)
             next_action = (self.target_actor(next_seen).tanh() + smoothing).clamp(-1, 1)
-            next_q = _outputs(self.target_critics, next_features, next_action)
-            no_bonus = torch.zeros_like(batch.reward)
-            target = head.target(next_q, batch.reward, batch.discount, no_bonus)
         seen, features = self._actor_and_critic_features(batch.obs)
-        q = _outputs(self.critics, features, batch.action)
-        td_error, metrics = self._fit_critics(q, target, batch.weight, huber)
+        no_bonus = torch.zeros_like(batch.reward)
+        td_error, metrics = self._train_critics(
+            batch, (features, batch.action), (next_features, next_action), no_bonus, huber
+        )
         if not with_actor:
             return td_error, metrics
 
         # Actor, delayed:  maximise Q₁(s, π(s))
         action = self.actor(seen).tanh()
-        q = head.value(self._first_critic(features.detach(), action))
+        q = self._q_for_actor(features, action)
         actor_loss = -q.mean()
         if self._key_bc_alpha is not None:
             # TD3+BC (arXiv 2106.06860), eq. 5:  maximise α Q / mean |Q| − (π(s) − a)²
@@ -87,13 +81,17 @@ class TD3(OffPolicyAgent):
         self.actor_optimizer.minimize(actor_loss)
 
         soft_update(self.target_critics, self.critics, self.tau)
-        soft_update(self.target_actor, self.actor, self.tau)
+        soft_update(self.target_actor, self.actor, self._key_actor_tau or self.tau)
         return td_error, {**metrics, "loss/actor": actor_loss.detach()}
 
-    def _first_critic(self, features: Tensor, action: Tensor) -> Tensor:
-        if self._own_critic:
-            return _outputs(self.critics, features, action)[:1]
-        return _outputs(self.critics, features[None], action[None])  # The others then do not run.
+    def _q_for_actor(self, features: Tensor, action: Tensor) -> Tensor:
+        if self._key_actor_reduction:
+            return super()._q_for_actor(features, action)
+        inputs = features.detach(), action
+        if not self._own_critic:  # The other critics then do not run.
+            inputs = inputs[0][None], action[None]
+        with self._without_batch_statistics(self.critics):
+            return self.critic_head.value(_outputs(self.critics, *inputs)[:1])[0]
 
     def _copy_into_targets(self) -> None:
         super()._copy_into_targets()

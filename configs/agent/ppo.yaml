@@ -22,6 +22,8 @@ agent:
   entropy_coef: 0.0
   max_grad_norm: 0.5  # null turns it off
   target_kl: null  # ends a rollout's updates after the first epoch whose mean KL is above it
+  adaptive_kl: null  # adapts the learning rate, to keep each minibatch's KL near this
+  separate_grad_clip: false  # true clips the actor's gradient and the critic's each on its own
   normalize_advantage: true
   advantage_scope: minibatch  # or rollout: what the advantages are normalised over
   normalize_obs: true
@@ -60,4 +62,5 @@ agent:
   _implied_: {min_obs_std: 0.0, privileged_critic: false, actor_hidden: null, critic_hidden: null,
     actor_lr: null, critic_lr: null, lr_schedule: null, betas: null, weight_decay: null,
     encoder: null, actor_network: null, critic_network: null, optimizer: null,
-    action_mask: null, memory: null, sequence_length: 16}
+    action_mask: null, memory: null, sequence_length: 16, adaptive_kl: null,
+    separate_grad_clip: false}

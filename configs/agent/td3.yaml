@@ -40,15 +40,32 @@ agent:
   max_grad_norm: null  # clips the actor's gradient, and the critics'
   privileged_critic: false  # true shows the critic the keys of env.privileged
 
+  # docs/modern_agents.md explains these.
+  normalize_obs: false  # true standardises vectors by all experience so far
+  min_obs_std: 0.0  # the least standard deviation that an observation is divided by
+  normalize_reward: false  # true divides rewards by the spread of the discounted return
+  max_scaled_return: null  # with that, no return so far is larger than this once it is scaled
+  final_lr: 0.0  # where lr_schedule ends
+  actor_final_lr: null  # null is final_lr
+  target_reduction: min  # or random_pair or own: the target critics that a critic learns from
+  actor_reduction: null  # min or mean of the critics; null is the first
+  target_dropout: false  # true leaves dropout on in the target critics
+  joint_batch: false  # true passes (s, a) and (s′, a′) through the critics together, for batch norm
+  actor_tau: null  # the target actor's own tau
+
   # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
   encoder: null
   actor_network: null
   critic_network: null
   critic_head: null
   optimizer: null
+  noise: null
 
   # What a stored run, or a class, that lacks one of these keys has in its place.
   _implied_: {glorot_init: false, privileged_critic: false, actor_hidden: null,
     critic_hidden: null, actor_lr: null, critic_lr: null, lr_schedule: null, betas: null,
     weight_decay: null, max_grad_norm: null, encoder: null, actor_network: null,
-    critic_network: null, critic_head: null, optimizer: null, bc_alpha: null}
+    critic_network: null, critic_head: null, optimizer: null, bc_alpha: null,
+    normalize_obs: false, min_obs_std: 0.0, normalize_reward: false, max_scaled_return: null,
+    final_lr: 0.0, actor_final_lr: null, target_reduction: min, actor_reduction: null,
+    target_dropout: false, joint_batch: false, noise: null, actor_tau: null}

@@ -146,6 +146,7 @@ class LocalCollector(Collector):
         self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
         self.means = TrainingMeans()
         self.step = 0
+        agent._expect_envs(env.num_envs)
         self._listeners = agent._experience_listeners()
         self.stepper = Stepper(env, agent)
         self.stepper.restart(seed)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
+from operator import truediv
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ def prepare_hydra(overrides: list[str]) -> None:
         "count": lambda items: max(1, len(items)) if OmegaConf.is_list(items) else 1,
         "if_dmc": lambda id, tasks, yes, no: yes if set(tasks or [id]) <= set(DMC_TASKS) else no,
         "product": lambda *numbers: prod(_numbers(numbers)),
+        "ratio": lambda *numbers: truediv(*_numbers(numbers)),
         "max": lambda *numbers: max(_numbers(numbers)),
     }
     for name, resolver in resolvers.items():

@@ -1,0 +1,1 @@
+"""Networks for `agent.actor_network` and `agent.critic_network`."""

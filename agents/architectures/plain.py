@@ -1,0 +1,67 @@
+"""A stack of like layers, as in DroQ, CrossQ, XQC, FastTD3 and FastSAC."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
+
+from torch import nn
+
+from refrl.agents.architectures._projection import project_weights
+from refrl.agents.architectures._weights import Init, linear
+from refrl.agents.architectures.batch_norm import BatchRenorm
+from refrl.agents.networks import ACTIVATIONS
+from refrl.errors import InputError
+from refrl.keys import Fraction, NonNegative, Positive, PositiveFraction, Widths, list_of, one_of
+
+_STEP = one_of("dropout", "layer_norm", "batch_norm", "batch_renorm", *ACTIVATIONS)
+_Steps = Annotated[
+    Sequence[str], list_of(_STEP, f"[layer_norm,relu], each entry being {_STEP.wanted}")
+]
+
+
+class Plain(nn.Sequential):
+    """Each hidden layer is a linear map, and then the steps of `layer` in their order.
+
+    `project` holds each unit's incoming weights at length 1. With `output_std`, the last weights
+    are drawn with that standard deviation, and the last bias is 0.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        hidden: Widths = (256, 256),
+        layer: _Steps = ("relu",),
+        input_norm: Literal["layer_norm", "batch_norm", "batch_renorm"] | None = None,
+        dropout: Fraction = 0.0,
+        norm_eps: Positive = 1e-5,
+        norm_momentum: PositiveFraction = 0.01,
+        init: Init = "torch",
+        output_std: NonNegative | None = None,
+        project: bool = False,
+    ) -> None:
+        if dropout and "dropout" not in layer:
+            raise InputError(f"Plain's dropout={dropout} needs `dropout` in its list `layer`.")
+        if project and output_std is not None:
+            raise InputError("Plain's project=true would undo its output_std. Leave one out.")
+        sized: dict[str, Callable[[int], nn.Module]] = {
+            "dropout": lambda _: nn.Dropout(dropout),
+            "layer_norm": lambda width: nn.LayerNorm(width, norm_eps),
+            "batch_norm": lambda width: nn.BatchNorm1d(width, norm_eps, norm_momentum),
+            "batch_renorm": lambda width: BatchRenorm(width, norm_eps, norm_momentum),
+        }
+        modules = [sized[input_norm](inputs)] if input_norm else []
+        centred = any(step.startswith("batch_") for step in layer[:1])  # A bias would cancel.
+        for width in hidden:
+            modules.append(linear(inputs, width, init, bias=not centred))
+            modules += (sized[x](width) if x in sized else ACTIVATIONS[x]() for x in layer)
+            inputs = width
+        super().__init__(*modules, last := linear(inputs, outputs, init))
+        if output_std is not None:
+            nn.init.normal_(last.weight, std=output_std)
+            nn.init.zeros_(last.bias)
+        self.project = project
+        self.constrain()
+
+    def constrain(self) -> None:
+        if self.project:
+            project_weights(self)
