@@ -44,7 +44,12 @@ def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:
             if folder.experience and loop.finished:
                 task, repeat = task_label(config), config.env.action_repeat
                 save_experience(
-                    loop.buffer, folder.experience, task, repeat, loop.collector._statistics()
+                    loop.buffer,
+                    folder.experience,
+                    task,
+                    repeat,
+                    loop.collector._statistics(),
+                    _by_a_run=True,
                 )
     return folder.path, interrupts.received
 

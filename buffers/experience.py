@@ -17,7 +17,7 @@ from refrl.errors import InputError
 from refrl.files import FileFormat
 from refrl.nested import Nest, map_leaves
 
-EXPERIENCE = FileFormat("refrl experience", 2)  # Version 1 has no statistics.
+EXPERIENCE = FileFormat("refrl experience", 2)  # Version 1 has no statistics and no by_a_run.
 
 
 def save_experience(
@@ -26,6 +26,8 @@ def save_experience(
     task: str | None = None,
     action_repeat: int | None = None,
     statistics: dict[str, Any] | None = None,
+    *,
+    _by_a_run: bool = False,
 ) -> None:
     """Write what `buffer` holds. The rest records the env and the wrappers that it came from."""
     if not len(buffer):
@@ -43,7 +45,7 @@ def save_experience(
     is_last = rows["filled"] & ~rows["filled"].roll(-1)
     fields["truncated"] |= is_last & ~fields["terminated"]
     source = {"task": task, "action_repeat": action_repeat, "statistics": statistics or {}}
-    EXPERIENCE.save(path, source | {"rows": rows})
+    EXPERIENCE.save(path, source | {"rows": rows, "by_a_run": _by_a_run})
 
 
 def load_experience(

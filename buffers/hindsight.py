@@ -1,5 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al. 2017, arXiv 1707.01495)."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from refrl.nested import Nest
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 LOOKAHEAD = 1000  # Unless another is given. A draw reads so many rows for each sample.
+_CHECK_EVERY = 20  # Batches.
 # From [row, size] achieved goals and desired ones to a value for each row.
 OfGoals = Callable[[Tensor, Tensor], Tensor]
 
@@ -26,7 +28,9 @@ class HindsightBuffer(ReplayBuffer):
 
     That goal is the one achieved after any of the `lookahead` steps from the sample's own on, as
     far as they are stored. It replaces the desired goal in both observations, and the rewards are
-    computed anew. So are the terminations, if there is a `compute_terminated`.
+    computed anew. So are the terminations that `compute_terminated` explains, if there is one.
+
+    Now and then it tries `compute_reward` on stored steps, and calls `warn` if they paid otherwise.
     """
 
     def __init__(
@@ -37,6 +41,7 @@ class HindsightBuffer(ReplayBuffer):
         compute_terminated: OfGoals | None = None,
         relabel_share: Fraction = 0.8,
         lookahead: Count | None = None,
+        warn: Callable[[str], None] = warnings.warn,
         **replay: Any,
     ) -> None:
         super().__init__(capacity, **replay)
@@ -46,6 +51,7 @@ class HindsightBuffer(ReplayBuffer):
             )
         self.compute_reward, self.compute_terminated = compute_reward, compute_terminated
         self.relabel_share, self.lookahead = relabel_share, lookahead or LOOKAHEAD
+        self._warn, self._samples = warn, 0
 
     def sample(self, batch_size: int, *, gamma: float, replace: bool = True) -> Batch:
         """The env's functions run on the host, so this waits for the device."""
@@ -56,8 +62,32 @@ class HindsightBuffer(ReplayBuffer):
         reward = self.compute_reward(*goals).to(self.device, torch.float32).view_as(window)
         terminated = self.storage["terminated"].take(window)
         if self.compute_terminated:
-            terminated = self.compute_terminated(*goals).to(self.device, torch.bool).view_as(window)
+            ended = window[terminated]
+            if len(ended):  # A fall, for one, ends the episode whatever the goal is.
+                terminated[terminated.clone()] = ~self._of_own_goals(
+                    self.compute_terminated, ended
+                ).bool()
+            terminated |= (
+                self.compute_terminated(*goals).to(self.device, torch.bool).view_as(window)
+            )
+        if self._samples % _CHECK_EVERY == 0:
+            self._check_rewards(batch.index)
+        self._samples += 1
         return self._relabelled(batch, chosen, goal, window, reward, terminated, float(gamma))
+
+    def _of_own_goals(self, function: OfGoals, index: Tensor) -> Tensor:
+        obs = self.storage["obs"]
+        return function(obs[ACHIEVED][self.offset(index, 1)], obs[DESIRED][index]).to(self.device)
+
+    def _check_rewards(self, index: Tensor) -> None:
+        index = index.unique()
+        computed = self._of_own_goals(self.compute_reward, index).float()
+        wrong = ~computed.isclose(self.storage["reward"][index], rtol=1e-3, atol=1e-4)
+        if wrong.sum() > 1:  # Rounding can move a single step across a threshold.
+            self._warn(
+                "compute_reward differs from what stored steps paid, so relabelled rewards are "
+                "not the task's. It gets only the goals. Let the two agree, wrappers included."
+            )
 
     @hot(gpu="capture")
     def _new_goals(self, index: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -42,6 +42,16 @@ class Alone(gym.Env[Any, Any]):
             info = _first_info(info)
         return obs, reward[0], terminated[0], truncated[0], info
 
+    def __getattr__(self, name: str) -> Any:
+        """A goal env's functions, which are the vector's own or those of its copies."""
+        if name not in ("compute_reward", "compute_terminated"):
+            raise AttributeError(name)
+        base = self.env.unwrapped
+        has_copies = isinstance(base, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
+        if has_copies and all(base.call("has_wrapper_attr", name)):  # type: ignore[attr-defined]
+            return lambda *arguments: base.call(name, *arguments)[0]  # type: ignore[attr-defined]
+        return getattr(base, name)
+
     def render(self) -> Any:
         frames = self.env.render()
         return None if frames is None else frames[0]

@@ -1,7 +1,7 @@
 """The interface between every simulator and the rest of refrl: batched tensors in and out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -99,9 +99,9 @@ class TensorEnv(_HotLists, ABC):
             "Use env.backend=gymnasium."
         )
 
-    def _call_first(self, name: str, *arguments: Any) -> Any:
-        """As `call`, on the first env alone."""
-        return self.call(name, *arguments)[0]
+    def _with_method(self, name: str, use: Callable[..., Any], *arguments: Any) -> Any:
+        """`use(method, *arguments)` where a simulator's first env lives, if it `_offers` that."""
+        return use(lambda *given: self.call(name, *given)[0], *arguments)
 
     def _offers(self, name: str) -> bool:
         """Whether a simulator's envs have this method."""

@@ -36,8 +36,8 @@ def create_env(task: Task, num_envs: int, render: bool, index: int = 0) -> Any:
     kwargs = (spec.kwargs if spec else {}) | task.kwargs
     if "num_envs" in accepted:
         kwargs = kwargs | {"num_envs": num_envs} | task.kwargs
-    if spec and spec.entry_point is None and spec.max_episode_steps:  # As `make_vec` does.
-        kwargs.setdefault("max_episode_steps", spec.max_episode_steps)
+    if spec and spec.vector_entry_point and not spec.entry_point and spec.max_episode_steps:
+        kwargs.setdefault("max_episode_steps", spec.max_episode_steps)  # As `make_vec` does.
     takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
     if render and ("render_mode" in accepted or takes_any):
         kwargs["render_mode"] = "rgb_array"

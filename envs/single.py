@@ -3,7 +3,7 @@
 import math
 import reprlib
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -136,6 +136,9 @@ class SingleEnv:
             raise InputError(f"call_envs: {self._task.id} has no {name}.{hint}")
         found = self.env.get_wrapper_attr(name)
         return found(*arguments) if arguments or callable(found) else found
+
+    def _with_method(self, name: str, use: Callable[..., Any], *arguments: Any) -> Any:
+        return use(self.env.get_wrapper_attr(name), *arguments)
 
     def snapshot(self) -> tuple[Any, np.ndarray] | None:
         saved = snapshots.snapshot(self.env)

@@ -1,6 +1,6 @@
 """The `gymnasium` and `subprocess` back ends: copies of an ordinary env, batched into tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,11 +89,11 @@ class GymnasiumEnv(TensorEnv):
     def call(self, name: str, *arguments: Any) -> list[Any]:
         return self._envs.call("call", [(name, *arguments)] * self.num_envs)
 
-    def _call_first(self, name: str, *arguments: Any) -> Any:
-        return self._envs.call("call", [(name, *arguments)])[0]
+    def _with_method(self, name: str, use: Callable[..., Any], *arguments: Any) -> Any:
+        return self._envs.call("_with_method", [(name, use, *arguments)])[0]
 
     def _offers(self, name: str) -> bool:
-        return self._call_first("has_wrapper_attr", name)
+        return self._envs.call("call", [("has_wrapper_attr", name)])[0]
 
     def _tell_copies(self, method: str, *arguments: Any) -> list[Any]:
         has_failed = isinstance(self._envs, WorkerPool) and not self._envs.workers

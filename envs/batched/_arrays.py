@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map
 from refrl.envs._alone import autoreset_mode, declared_limit, is_by_env, last_observations
 from refrl.envs._privileged import dropped
 from refrl.envs._tensor_codecs import Decode
-from refrl.envs.base import Step
+from refrl.envs.base import Step, TensorEnv
 from refrl.envs.batched.adapter import (
     SimulatorAdapter,
     _keys_that_need_copies,
@@ -152,3 +152,10 @@ class ArrayAdapter(SimulatorAdapter):
         if isinstance(base := self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
             return list(base.call(name, *arguments))
         return super().call(name, *arguments)
+
+    _with_method = TensorEnv._with_method
+
+    def _offers(self, name: str) -> bool:
+        if isinstance(base := self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            return all(base.call("has_wrapper_attr", name))
+        return super()._offers(name)

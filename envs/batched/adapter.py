@@ -7,7 +7,7 @@ with `cfg.auto_reset` off, waits for `reset(env_ids=...)`.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -225,6 +225,13 @@ class SimulatorAdapter(TensorEnv):
             raise self._error(f"has no {name} for call_envs.")
         return [found(*arguments) if arguments or callable(found) else found]
 
+    def _with_method(self, name: str, use: Callable[..., Any], *arguments: Any) -> Any:
+        def on_tensors(*given: Any) -> Any:
+            own = (torch.from_numpy(x).to(self.device) if _is_numeric(x) else x for x in given)
+            return torch.as_tensor(self.call(name, *own)[0]).cpu().numpy()
+
+        return use(on_tensors, *arguments)
+
     def _offers(self, name: str) -> bool:
         return _attribute(self._env, name) is not None
 
@@ -311,3 +318,7 @@ def _share_memory(last: Nest, current: Nest) -> bool:
 
 def _form(value: Any) -> str:
     return str(tuple(value.shape)) if isinstance(value, Tensor) else f"a {type(value).__name__}"
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype != object

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from refrl.agents.base import Agent
 from refrl.buffers.hindsight import ACHIEVED, DESIRED
+from refrl.envs._goal_calls import fastest_way
 from refrl.envs.base import TensorEnv
 from refrl.errors import InputError
 from refrl.runner.console import warn
@@ -20,33 +21,19 @@ FUNCTIONS = ("compute_reward", "compute_terminated")
 
 
 class GoalFunction:
-    """From [row, size] tensors to a value for each row. The env is asked for all rows at once, if
-    that gives what it answers for each alone."""
+    """From [row, size] tensors to a value for each row."""
 
     def __init__(self, env: TensorEnv, name: str, space: Any, goals: tuple[Tensor, Tensor]) -> None:
         self._env, self._name, self._space = env, name, space
-        self._takes_batches = False
-        singly = self(*goals)
-        self._takes_batches = True
-        try:
-            self._takes_batches = self(*goals).allclose(singly)
-        except (ValueError, TypeError, AttributeError, IndexError, RuntimeError):
-            self._takes_batches = False
+        self._way = env._with_method(name, fastest_way, *self._arrays(goals))
+        self(*goals)
 
-    def __call__(self, achieved: Tensor, desired: Tensor) -> Tensor:
-        count, space = len(achieved), self._space
-        goals = [
-            x.cpu().numpy().reshape(count, *space.shape).astype(space.dtype)
-            for x in (achieved, desired)
-        ]
-        infos = np.array([{} for _ in range(count)])
-        if self._takes_batches:
-            values = self._env._call_first(self._name, *goals, infos)
-        else:
-            values = [
-                self._env._call_first(self._name, *row) for row in zip(*goals, infos, strict=True)
-            ]
-        return torch.from_numpy(np.array(values, np.float32).reshape(count))
+    def __call__(self, *goals: Tensor) -> Tensor:
+        return torch.from_numpy(self._env._with_method(self._name, self._way, *self._arrays(goals)))
+
+    def _arrays(self, goals: tuple[Tensor, ...]) -> list[np.ndarray]:
+        shape, dtype = self._space.shape, self._space.dtype
+        return [x.cpu().numpy().reshape(len(x), *shape).astype(dtype) for x in goals]
 
 
 def goal_arguments(
@@ -79,12 +66,8 @@ def goal_arguments(
             f"{name} needs the env to have compute_reward(achieved_goal, desired_goal, info). Add "
             "that, or use buffer=replay."
         )
-    computed, paid = float(arguments["compute_reward"](*goals)[0]), float(example["reward"])
-    if not np.isclose(computed, paid, atol=1e-5):
-        warn(
-            f"The env's compute_reward gives {computed:g} for a step that paid {paid:g}, so "
-            "relabelled rewards differ from the others. Let the two agree, wrappers included."
-        )
+    if "warn" in taken:
+        arguments["warn"] = warn
     if "lookahead" in taken and config.buffer.get("lookahead") is None:
         arguments["lookahead"] = env.max_episode_steps
     return arguments

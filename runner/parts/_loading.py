@@ -78,24 +78,37 @@ def _contents(source: str, config: DictConfig, env: TensorEnv) -> dict[str, Any]
     if source.startswith(_minari.PREFIX):
         spec = _minari.open_dataset(source).env_spec
         own = _env_of(spec and spec.id, config, env)
-        return _minari.contents_of(source, own, plain(config.env)["read_as"])
+        _minari.check_keys(source, spec, config, own)
+        return _within_bounds(
+            source, _minari.contents_of(source, own, plain(config.env)["read_as"]), own
+        )
     contents = _file(source)
     own, rows = _env_of(contents["task"], config, env), contents["rows"]
     action, space = rows["fields"]["action"], own.action_space
-    if config.buffer.get("raw_actions"):
+    if config.buffer.get("raw_actions") and not contents.get("by_a_run"):
         try:
-            action = as_agents_actions(own.raw_action_space, action)
+            rows["fields"]["action"] = as_agents_actions(own.raw_action_space, action)
         except (RuntimeError, KeyError, IndexError, AttributeError):
             raise InputError(
                 f"The actions of {source} are not those of {own.raw_action_space}. Leave "
                 "buffer.raw_actions out, or load experience of the same task."
             ) from None
-        rows["fields"]["action"] = action
-    elif _lies_outside(action, rows["filled"], space):
+        return _within_bounds(source, contents, own)
+    if _lies_outside(action, rows["filled"], space):
         warn(
             f"{source} has actions outside the agent's {space}. If they are in the env's own "
             "units, set buffer.raw_actions=true to convert them."
         )
+    return contents
+
+
+def _within_bounds(source: str, contents: dict[str, Any], env: TensorEnv) -> dict[str, Any]:
+    fields, space = contents["rows"]["fields"], env.action_space
+    if _lies_outside(fields["action"], contents["rows"]["filled"], space):
+        if not isinstance(space, spaces.Box):
+            raise InputError(f"{source} has actions that {env.raw_action_space} lacks.")
+        warn(f"{source} has actions outside {env.raw_action_space}. They are clipped to it.")
+        fields["action"] = fields["action"].clamp(*map(torch.tensor, (space.low, space.high)))
     return contents
 
 

@@ -4,16 +4,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
+from omegaconf import DictConfig
 from torch.utils._pytree import tree_map
 
 from refrl.envs._privileged import without
 from refrl.envs._tensor_codecs import Encode, as_agents_actions
 from refrl.envs.base import TensorEnv
-from refrl.envs.spaces import array_spaces
+from refrl.envs.spaces import subspaces
 from refrl.errors import InputError, did_you_mean
 from refrl.nested import map_leaves
+from refrl.runner.console import warn
+from refrl.runner.settings.config import plain
 
 PREFIX = "minari:"
+_WRAPPERS = ("wrappers", "train_wrappers")
 
 
 def open_dataset(source: str) -> Any:
@@ -32,6 +37,29 @@ def open_dataset(source: str) -> Any:
         raise InputError(
             f"Minari has no data set {id} on this machine.{hint} Run: minari download {id}"
         ) from None
+
+
+def check_keys(source: str, spec: Any, config: DictConfig, env: TensorEnv) -> None:
+    """Its rows pass through none of the run's wrappers. `spec` is the env that it recorded."""
+    if env._statistics():
+        raise InputError(
+            f"The rows of {source} would not pass through the wrappers that normalise this env. "
+            "Leave those out, and let the agent standardise its input."
+        )
+    mask, space = config.agent.get("action_mask"), open_dataset(source).observation_space
+    if mask and mask not in getattr(space, "spaces", ()):
+        raise InputError(
+            f"agent.action_mask={mask} needs that key in the observations of {source}. Record a "
+            "data set that has it, or leave the mask out."
+        )
+    settings = plain(config.env)
+    wrappers = [x if isinstance(x, str) else x["id"] for key in _WRAPPERS for x in settings[key]]
+    had = {wrapper.name for wrapper in spec.additional_wrappers} if spec else ()
+    lacks = [x for x in wrappers if x.rpartition(":")[2] not in had]
+    for key, value in settings["kwargs"].items() if spec else ():
+        lacks += [f"env.kwargs.{key}={value}"] * (not np.array_equal(spec.kwargs.get(key), value))
+    if lacks:
+        warn(f"{source} was recorded without {', '.join(lacks)}, and is loaded as it is.")
 
 
 def contents_of(source: str, env: TensorEnv, read_as: Any) -> dict[str, Any]:
@@ -67,8 +95,11 @@ def contents_of(source: str, env: TensorEnv, read_as: Any) -> dict[str, Any]:
     return {"task": dataset.env_spec and dataset.env_spec.id, "rows": rows}
 
 
-def _form(space: Any) -> list[Any]:
-    return [(type(part), part.shape) for part in array_spaces(space, "observation_space", False)]
+def _form(space: Any) -> Any:
+    """All of it but a `Box`'s bounds and precision, which data sets often record otherwise."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return {key: _form(part) for key, part in subspaces(space).items()}
+    return (space.shape, space.dtype.kind) if isinstance(space, spaces.Box) else space
 
 
 def _tensors(arrays: Any) -> Any:

@@ -22,7 +22,7 @@ Load = Callable[[str], ConfigResult | None]
 # While composing, the files that have been inherited. With None, none is.
 _inherited: ContextVar[list[str] | None] = ContextVar("inherited", default=None)
 # Stored runs of these envs began without them, so they count as inherited.
-_NEWER_THAN_VERSION_1 = ("tuned/ppo/LunarLander-v3", "tuned/ppo/Taxi-v4")
+_NEWER_THAN_VERSION_1 = ("tuned/ppo/LunarLander-v3", "tuned/ppo/Taxi-v4", "tuned/sac/FetchReach-v4")
 
 
 def load_file(load: Load, path: str) -> ConfigResult | None:

@@ -31,6 +31,8 @@ def resume(loop: Loop, saved: dict[str, Any]) -> None:
     lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
     if "buffer" not in saved:
         lost.append(loop.step)
+        if loop.buffer.on_policy:  # What the agent carries between rollouts missed the lost steps.
+            loop.buffer.end_episodes()
         refill = 0 if loop.config.offline else min(loop.step, loop.agent.refill_steps)
         loop.refilled_at = loop.step + refill
         warn(

@@ -88,14 +88,25 @@ def test_goals_are_drawn_evenly_and_the_other_samples_keep_their_own():
 
 
 def test_n_step_windows_end_at_a_new_goal_and_bootstrap_where_only_the_old_one_ended_them():
-    buffer = filled(
-        lengths=(3,), steps=3, n_step=2, compute_terminated=is_reached, relabel_share=0.8
-    )
+    def is_over(achieved, desired):
+        return is_reached(achieved, desired) | ((achieved == 4) & (desired == 999)).all(1)
+
+    buffer = filled(lengths=(3,), steps=3, n_step=2, compute_terminated=is_over, relabel_share=0.8)
     assert outcomes(buffer) == {
         *[(1, 2, 0, 2, 0), (1, 3, -1, 3, 0), (1, 4, -1.5, 3, 0.25), (1, 999, -1.5, 3, 0.25)],
         *[(2, 3, 0, 3, 0), (2, 4, -1, 4, 0), (2, 999, -1.5, 4, 0)],
         *[(3, 4, 0, 4, 0), (3, 999, -1, 4, 0)],
     }
+
+
+@pytest.mark.parametrize(("own_goal_ends_it", "discount"), [(True, 0.5), (False, 0)])
+def test_an_end_stays_unless_the_old_goal_explains_it(own_goal_ends_it, discount):
+    def is_over(achieved, desired):
+        return ((achieved == 4) & (desired == 999)).all(1) & own_goal_ends_it
+
+    assert (3, 4, 0, 4, discount) in outcomes(
+        filled(lengths=(3,), steps=3, compute_terminated=is_over)
+    )
 
 
 def test_no_goal_crosses_an_episode_after_the_ring_wraps_or_lies_beyond_the_lookahead():
@@ -165,7 +176,28 @@ def test_a_mistake_is_named(tmp_path, overrides, message):
         train(tmp_path, *BITS, *overrides.split())
 
 
-def test_rewards_that_the_envs_function_does_not_give_get_a_warning(tmp_path, capsys):
-    shaped = "{id:gymnasium.wrappers:ClipReward,kwargs:{min_reward:3}}"
-    train(tmp_path, *BITS, "steps=2", f"env.train_wrappers=[{shaped}]")
-    assert "for a step that paid 3" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "env.train_wrappers=[{id:gymnasium.wrappers:ClipReward,kwargs:{min_reward:3}}]",
+        "env.id=rule_envs:Falls",
+    ],
+)
+def test_rewards_that_the_envs_function_does_not_give_get_a_warning(tmp_path, capsys, cause):
+    train(tmp_path, *BITS, "steps=64", "agent.batch_size=64", cause)
+    assert capsys.readouterr().err.count("differs from what stored steps paid") == 1
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "OnePairOnly",
+        pytest.param("OnePairOnly env.backend=subprocess eval.episodes=0", marks=pytest.mark.slow),
+        "bits_in_step env.num_envs=2 env.max_episode_steps=null",
+        "bits_in_step env.max_episode_steps=7",
+        "TensorGoals env.max_episode_steps=null",
+    ],
+)
+def test_each_kind_of_env_is_asked_in_a_way_that_it_takes(tmp_path, capsys, env):
+    assert call(tmp_path, *BITS, "steps=64", *f"env.id=rule_envs:{env}".split()).summary["updates"]
+    assert "compute_reward" not in capsys.readouterr().err

@@ -135,7 +135,14 @@ class TestEnvpool:
 
     def test_a_task_that_only_it_has_hides_its_privileged_key(self, tmp_path, capsys):
         task = "env=Go1JoystickFlatTerrain-v1", "env.backend=envpool", "env.max_episode_steps=10"
-        call(tmp_path, *BRIEF, *task, "steps=32", "log.info_keys=[reward_pose]")
+        call(
+            tmp_path,
+            *BRIEF,
+            *task,
+            "steps=32",
+            "log.info_keys=[reward_pose]",
+            "agent.privileged_critic=true",
+        )
         assert rows(tmp_path)[-1]["train/length"] == 10
         assert "The policy sees: state. Privileged: privileged_state" in capsys.readouterr().out
 

@@ -15,6 +15,7 @@ from refrl.buffers import Batch, ReplayBuffer
 from refrl.buffers.experience import save_experience
 from refrl.envs._tensor_codecs import Decode, as_agents_actions
 from refrl.errors import InputError
+from refrl.runner.parts._minari import _form
 from refrl.runner.parts.build import build_agent
 from refrl.runner.settings.config import checked, plain
 
@@ -44,6 +45,26 @@ def test_actions_in_the_envs_units_get_a_warning_or_are_converted(
         checkpoint(tmp_path / "run")["buffer"]["tensors"]["storage"]["action"][:30].unique()
         == stored
     )
+
+
+def test_converting_spares_a_runs_own_file_and_clips_to_the_bounds(tmp_path, capsys, recorded):
+    train(tmp_path / "first", *TINY["td3"], "steps=10", f"buffer.save={tmp_path}/own.pt")
+    loads = [f"buffer.load={tmp_path}/own.pt", "buffer.raw_actions=true", "steps=1"]
+    train(tmp_path / "second", *TINY["td3"], *loads)
+    train(
+        tmp_path / "third",
+        *TINY["td3"],
+        recorded,
+        *loads[1:],
+        "env.wrappers=[{id:gymnasium.wrappers:RescaleAction,kwargs:{min_action:-0.5,max_action:0.5}}]",
+    )
+    first, second, third = (
+        checkpoint(tmp_path / name)["buffer"]["tensors"]["storage"]["action"][:10]
+        for name in ("first", "second", "third")
+    )
+    assert first.equal(second)
+    assert third.unique() == 1
+    assert "They are clipped" in capsys.readouterr().err
 
 
 def test_converting_undoes_what_the_env_is_given():
@@ -177,9 +198,27 @@ class TestMinari:
         [
             ("buffer.load=minari:swing/fw-v0", "Did you mean swing/few-v0"),
             ("env=MountainCarContinuous-v0", "Use the env that it was recorded in"),
+            ("env.wrappers=gymnasium.wrappers:NormalizeObservation", "would not pass through"),
             ("env.action_repeat=2", "recorded with env.action_repeat=1"),
         ],
     )
     def test_a_mistake_is_named(self, tmp_path, dataset, overrides, message):
         with pytest.raises(InputError, match=message):
             train(tmp_path / "run", *TINY["td3"], "buffer.load=minari:swing/few-v0", overrides)
+
+    def test_what_it_was_recorded_without_gets_a_warning(self, tmp_path, capsys, dataset):
+        loads = "buffer.load=minari:swing/few-v0", "steps=1", "+env.kwargs.g=3"
+        train(
+            tmp_path / "run",
+            *TINY["td3"],
+            *loads,
+            "env.train_wrappers=[{id:gymnasium.wrappers:ClipReward,kwargs:{min_reward:-1}}]",
+        )
+        assert "without gymnasium.wrappers:ClipReward, env.kwargs.g=3" in capsys.readouterr().err
+
+
+def test_discrete_spaces_and_keys_must_match_in_full_and_bounds_need_not():
+    def form(key="a", count=16, bound=1):
+        return _form(spaces.Dict({key: spaces.Discrete(count), "z": spaces.Box(0, bound, (2,))}))
+
+    assert form(count=64) != form() == form(bound=2) != form(key="b")

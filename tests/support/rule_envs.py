@@ -126,6 +126,50 @@ class ReadsInfo(Bits):
         return info["success"] - 1.0
 
 
+class Falls(Bits):
+    """Flipping the first bit also ends the episode, with a penalty that only the info explains."""
+
+    def step(self, action):
+        obs, reward, done, cut, info = super().step(action)
+        return obs, reward - 100 * (action == 0), done or action == 0, cut, info
+
+
+class OnePairOnly(Bits):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        assert achieved_goal.ndim == 1
+        return super().compute_reward(achieved_goal, desired_goal, info)
+
+
+def bits_in_step(num_envs):
+    return gym.vector.SyncVectorEnv([lambda: gym.wrappers.TimeLimit(Bits(), 15)] * num_envs)
+
+
+class TensorGoals:
+    """A batched simulator, whose reward function takes batches of tensors only."""
+
+    device, single_action_space = "cpu", spaces.Box(-1, 1, (2,))
+    single_observation_space = spaces.Dict(
+        achieved_goal=single_action_space, desired_goal=single_action_space
+    )
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+
+    def reset(self, seed):
+        return self.observe(torch.zeros(self.num_envs, 2)), {}
+
+    def step(self, action):
+        obs, ended = self.observe(action), torch.ones(self.num_envs, dtype=torch.bool)
+        reward = self.compute_reward(*obs.values(), None)
+        return self.reset(0)[0], reward, ended, ~ended, {"final_obs": obs}
+
+    def observe(self, place):
+        return {"achieved_goal": place.clone(), "desired_goal": torch.ones(self.num_envs, 2)}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -(achieved_goal - desired_goal).norm(dim=1)
+
+
 class Recall(gym.Env):
     """Shows a cue once, and pays 1 for naming it `delay` steps later. `secret` always shows it."""
 
