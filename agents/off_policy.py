@@ -167,7 +167,9 @@ class OffPolicyAgent(Agent):
         if mode == "train" and self._is_before(self.warmup_steps):
             return Decision(self._random_action(envs, device, random), state, {})
         noise = self._action_noise(envs, device, random)
-        noise, state = (noise.zero_(), state) if mode == "greedy" else self._explore(noise, state, random)
+        noise, state = (
+            (noise.zero_(), state) if mode == "greedy" else self._explore(noise, state, random)
+        )
         with evaluating(self.encoder, self.actor):
             action = self._choose(for_policy(obs, self._privileged_keys), noise)
         return Decision(action, state, {})

@@ -334,7 +334,9 @@ class PPO(Agent):
         adapted = {}
         if self._key_adaptive_kl:
             with torch.no_grad():
-                kl = adapted["train/exact_kl"] = mean(self.head._kl_from(batch["old_policy"], outputs))
+                kl = adapted["train/exact_kl"] = mean(
+                    self.head._kl_from(batch["old_policy"], outputs)
+                )
                 for optimizer in optimizers:
                     optimizer.lr.copy_(_adapted_rate(optimizer.lr, kl, self._key_adaptive_kl))
         if self._two_rates:

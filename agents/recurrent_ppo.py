@@ -90,9 +90,7 @@ class RecurrentPPO(PPO):
         return decisions // buffer.rows * self.epochs * -(-rows // (self.batch_size or rows))
 
     @hot(gpu="capture")
-    def _remember_and_choose(
-        self, obs: Nest, state: Tensor, noise: Tensor
-    ) -> tuple[Nest, ...]:
+    def _remember_and_choose(self, obs: Nest, state: Tensor, noise: Tensor) -> tuple[Nest, ...]:
         with evaluating(self.encoder, self.memory, self.actor):
             features, state = _one_step(self.memory, self.encoder(obs), state)
             return *self._sample(self.actor(features), obs, noise), state

@@ -9,7 +9,12 @@ from torch import Tensor, nn
 
 from refrl.agents._continuous import ContinuousAgent
 from refrl.agents.base import Metrics
-from refrl.agents.distributions import _LogStdRange, bounded_action_size, gaussian, squashed_gaussian
+from refrl.agents.distributions import (
+    _LogStdRange,
+    bounded_action_size,
+    gaussian,
+    squashed_gaussian,
+)
 from refrl.agents.networks import soft_update
 from refrl.agents.optimizer import Adam
 from refrl.buffers import Batch
@@ -67,7 +72,11 @@ class SAC(ContinuousAgent):
             next_action, next_log_prob = squashed_gaussian(self.actor(next_seen), noise[0])
         seen, features = self._actor_and_critic_features(batch.obs)
         td_error, metrics = self._train_critics(
-            batch, (features, batch.action), (next_features, next_action), -alpha * next_log_prob, huber
+            batch,
+            (features, batch.action),
+            (next_features, next_action),
+            -alpha * next_log_prob,
+            huber,
         )
         soft_update(self.target_critics, self.critics, self.tau)
         if self.policy_delay > 1 and not self._actor_is_due():

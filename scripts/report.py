@@ -24,13 +24,15 @@ def main(argv: list[str] | None = None) -> None:
     add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, or a folder of runs")
     add("--metric", help=f"the value to compare (default: eval/return, or else {UNEVALUATED})")
     add("--ignore", nargs="+", default=[], metavar="KEY", help="keys that may differ in a group")
+    add("--wall-time", action="store_true", help="also plot against the runs' own clocks")
     add("--out", type=Path, default=Path("outputs/report"), help="default: outputs/report")
     arguments = parser.parse_args(argv)
     folders, out = [path.expanduser() for path in arguments.folders], arguments.out.expanduser()
     try:
         _check_out(out)
         metric = arguments.metric or _default_metric(folders)
-        print(write_report(read_groups(folders, metric, arguments.ignore), metric, out))
+        groups = read_groups(folders, metric, arguments.ignore)
+        print(write_report(groups, metric, out, arguments.wall_time))
     except RefrlError as error:
         sys.exit(f"Error: {error}")
     print(f"\nWrote {', '.join(FILES)} in {out}")
@@ -52,7 +54,7 @@ def read_groups(folders: Sequence[Path], metric: str, ignore: Sequence[str] = ()
     return group_runs(runs, ignore)
 
 
-def write_report(groups: Sequence[Group], metric: str, out: Path) -> str:
+def write_report(groups: Sequence[Group], metric: str, out: Path, wall_time: bool = False) -> str:
     """Returns the tables as Markdown."""
     from refrl.scripts.report_plots import draw  # Matplotlib is slow to import.
 
@@ -61,7 +63,7 @@ def write_report(groups: Sequence[Group], metric: str, out: Path) -> str:
         steps, values = group.curves()
         curves.append(dict(zip(steps, bootstrap_curve(values), strict=True)) if steps else {})
     tables, picture = report_text.markdown(groups, metric), io.BytesIO()
-    draw(groups, curves, metric).savefig(picture, format="png")
+    draw(groups, curves, metric, wall_time).savefig(picture, format="png")
     texts = (
         f"{MARK}\n{tables}\n\n## Learning curves\n\n![Learning curves](curves.png)\n",
         report_text.scores_csv(groups, metric),

@@ -11,7 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from refrl.errors import InputError
 from refrl.scripts.report_groups import Group
+from refrl.scripts.report_runs import Run, read_run
 from refrl.scripts.report_text import Curve, left_out_text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
@@ -22,29 +24,34 @@ PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT = 5.2, 3.6, 0.18
 LEGEND_CHARACTERS = 68
 
 
-def draw(groups: Sequence[Group], curves: Sequence[Curve], metric: str) -> Figure:
+def draw(
+    groups: Sequence[Group], curves: Sequence[Curve], metric: str, wall_time: bool = False
+) -> Figure:
     envs = list(dict.fromkeys(group.env for group in groups))
     labels = list(dict.fromkeys(group.label for group in groups))
     lines = [sum(_legend(g).count("\n") + 1 for g in groups if g.env == env) for env in envs]
     caption = "Mean over seeds, with a 95% bootstrap band."
     if any(group.left_out for group in groups):
         caption += " Dotted runs are not in it; × failed."
-    figure = panels(len(envs), max(lines), caption, dpi=150)
-    for env, axes in zip(envs, figure.axes, strict=True):
+    plots = [(env, timed) for env in envs for timed in (False, True)[: 1 + wall_time]]
+    figure = panels(len(plots), max(lines), caption, dpi=150, columns=2 if wall_time else None)
+    for (env, timed), axes in zip(plots, figure.axes, strict=True):
         members = [(g, curve) for g, curve in zip(groups, curves, strict=True) if g.env == env]
         # A label keeps its colour from panel to panel, if there are enough to go round.
         palette = colours(labels if len(labels) <= len(COLOURS) else [g.label for g, _ in members])
         for group, curve in members:
-            _draw_group(axes, group, curve, palette[group.label])
+            _draw_group(axes, group, curve, palette[group.label], timed)
         offline = {bool(group.runs[0].config.get("offline")) for group, _ in members}
         unit = " or ".join("updates" if kind else "simulator steps" for kind in sorted(offline))
-        decorate(axes, env, unit, metric)
+        decorate(axes, env, "wall time in seconds" if timed else unit, metric)
     return figure
 
 
-def panels(count: int, legend_lines: int, caption: str, dpi: int) -> Figure:
+def panels(
+    count: int, legend_lines: int, caption: str, dpi: int, columns: int | None = None
+) -> Figure:
     """A figure with so many empty axes, and room for a legend below each."""
-    columns = 2 if count == 4 else min(count, COLUMNS)
+    columns = columns or (2 if count == 4 else min(count, COLUMNS))
     rows = math.ceil(count / columns)
     height = rows * (PANEL_HEIGHT + LINE_HEIGHT * legend_lines) + 0.4
     figure = Figure(figsize=(columns * PANEL_WIDTH, height), dpi=dpi, layout="constrained")
@@ -54,8 +61,8 @@ def panels(count: int, legend_lines: int, caption: str, dpi: int) -> Figure:
     return figure
 
 
-def _draw_group(axes: Axes, group: Group, curve: Curve, colour: Any) -> None:
-    steps = list(curve)
+def _draw_group(axes: Axes, group: Group, curve: Curve, colour: Any, timed: bool) -> None:
+    steps = _seconds(group.counted, list(curve)) if timed else list(curve)
     mean, low, high = np.array(list(curve.values()), float).reshape(-1, 3).T
     marker = "o" if len(steps) == 1 else None
     axes.plot(steps, mean, color=colour, marker=marker, linewidth=1.8, label=_legend(group))
@@ -66,7 +73,7 @@ def _draw_group(axes: Axes, group: Group, curve: Curve, colour: Any) -> None:
     for run, word in group.left_out:
         if run.curve:
             axes.plot(
-                list(run.curve),
+                _seconds([run], list(run.curve)) if timed else list(run.curve),
                 list(run.curve.values()),
                 color=colour,
                 linestyle=":",
@@ -74,6 +81,15 @@ def _draw_group(axes: Axes, group: Group, curve: Curve, colour: Any) -> None:
                 marker="x" if word == "failed" else ".",
                 markevery=[-1],
             )
+
+
+def _seconds(runs: Sequence[Run], steps: Sequence[int]) -> Sequence[float]:
+    """The mean time at which these runs came to each step."""
+    clocks = [read_run(run.path, "time/seconds").curve for run in runs]
+    if not all(clocks):
+        raise InputError("--wall-time needs time/seconds in each run's metrics. Leave it out.")
+    times = [np.interp(steps, list(clock), list(clock.values())) for clock in clocks]
+    return np.mean(times, 0).tolist() if times else []
 
 
 def decorate(axes: Axes, env: str, unit: str, metric: str) -> None:

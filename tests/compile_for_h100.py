@@ -25,6 +25,7 @@ sys.path[:0] = [str(TESTS / "support"), str(TESTS.parent)]
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its workers would look for the GPU.
 
 import torch  # noqa: E402
+from small_recipes import NETWORKS  # noqa: E402
 from torch._ops import OpOverload  # noqa: E402
 from torch.fx.node import map_aggregate, map_arg  # noqa: E402
 
@@ -38,6 +39,7 @@ RUNS = [
     "agent=ppo env=HalfCheetah-v5",
     "agent=ppo env=CartPole-v1 preset=gpu",
     "agent=tdmpc2 tuned=none",
+    *(f"agent={name} preset=gpu tuned=none" for name in NETWORKS),
 ]
 # A temporary of the size of a ring's field means that a graph copies the buffer on every step.
 LEAST_RING_ROWS = 1_000_000

@@ -34,6 +34,10 @@ SUPPLIED = {
     "agent": {"self", "observation_space", "action_space", "tasks", "privileged_keys"},
     "buffer": {"self", "num_envs", "history", "horizon", "derived_fields", "device", "seed"},
 }
+_CONTINUOUS_KEYS = (
+    *("target_reduction", "actor_reduction", "target_dropout", "joint_batch", "noise"),
+    *("policy_delay", "entropy_per_action", "log_std_range", "squash_log_std"),
+)
 # Why an agent may lack a key that others have.
 _ONLY_FOR = {
     "agent.memory": (
@@ -41,7 +45,10 @@ _ONLY_FOR = {
         "have a memory. Others can use env.history."
     ),
     "agent.action_mask": " Only agent=ppo, and agent=sac with one Discrete action, can use a mask.",
-}
+} | dict.fromkeys(
+    (f"agent.{key}" for key in _CONTINUOUS_KEYS),
+    " SAC and TD3 have it only for continuous actions.",
+)
 
 
 def build_env(

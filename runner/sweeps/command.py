@@ -89,6 +89,10 @@ def run_sweep(
     """Run a sweep, and exit with an error unless all of it went well."""
     with Sweep(loader, config_name, task, typed) as sweep:
         sweep.run()
+    _exit_unless_finished(sweep)
+
+
+def _exit_unless_finished(sweep: Sweep) -> None:
     jobs, search, signal = sweep.jobs, sweep.search, sweep.launcher.signal
     statuses = {job.outcome.status for job in jobs}
     if signal or statuses & {"interrupted", "not run"}:

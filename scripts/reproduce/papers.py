@@ -50,8 +50,10 @@ class Paper(NamedTuple):
 
     @property
     def departures(self) -> list[str]:
-        """As the comment at the top of its preset lists them."""
+        """As the comments at the top of its preset and of its agent's file list them."""
         text = (CONFIG_FOLDER / "paper" / f"{self.name}.yaml").read_text(encoding="utf-8")
+        for agent in re.findall(r"override /agent: (\w+)", text):
+            text += (CONFIG_FOLDER / "agent" / f"{agent}.yaml").read_text(encoding="utf-8")
         return re.findall(r"(?m)^# - (.*)", text.replace("\n#   ", " "))
 
 

@@ -3,17 +3,19 @@
 # A paper has one `source`, whatever our score: its own runs if they are published as numbers, and
 # otherwise the nearest reproduction with its settings and its kind of return. The figures of any
 # other source are only shown beside it.
-# The runs end where those figures do, and TD-MPC2 has only the tasks that we quote figures for.
+# The runs end where those figures do, and DeepMind Control has only the tasks that we quote.
 # `core_rate` is roughly the steps that one CPU core takes in a second, for a first estimate.
 # `sb3` tells how Stable-Baselines3 departs from the preset. Without it, --sb3 is refused.
-seeds_of: {TD3 paper: 10, nnabla-rl: 3, LA3P: 10, TD-MPC2 paper: 3}
+seeds_of: {TD3 paper: 10, nnabla-rl: 3, LA3P: 10, TD-MPC2 paper: 3, SimBa paper: 10,
+  SimbaV2 paper: 10, SimbaV2's scaling runs: 5, SimbaV2's baselines: 10, XQC paper: 10,
+  FlashSAC paper: 5}
 # The mean return of uniformly random actions, from which a verdict's margin is measured. Each is
-# from 10 episodes, or 100 where they are short, and 3 on dog-run.
+# from 10 episodes, or 100 where they are short, and 3 on the dog's tasks.
 random_returns: {HalfCheetah-v5: -234, Hopper-v5: 17, Walker2d-v5: 2, Ant-v5: -15, Humanoid-v5: 113,
   Reacher-v5: -43, InvertedPendulum-v5: 5, InvertedDoublePendulum-v5: 49, Swimmer-v5: -2,
   cartpole-swingup: 24, cartpole-balance: 362, cup-catch: 89, finger-spin: 1, reacher-easy: 65,
   pendulum-swingup: 0, acrobot-swingup: 2, cheetah-run: 4, walker-walk: 34, walker-run: 23,
-  humanoid-walk: 1, dog-run: 5}
+  humanoid-walk: 1, dog-run: 5, dog-stand: 19}
 sources:
   TD3 paper: >-
     The authors' 10 runs on v1 tasks, from github.com/sfujim/TD3 at 34770cc (MIT).
@@ -34,6 +36,20 @@ sources:
     is weak, so it ranks the buffers better than it sets a level.
   TD-MPC2 paper: >-
     The authors' 3 runs, from github.com/nicklashansen/tdmpc2 at e9f5932 (MIT).
+  SimBa paper: >-
+    The authors' 10 runs, from github.com/SonyResearch/simba at 7d0358b (Apache-2.0).
+  SimbaV2 paper: >-
+    The authors' 10 runs, from github.com/DAVIAN-Robotics/SimbaV2 at 86899c2 (Apache-2.0).
+  SimbaV2's scaling runs: >-
+    The authors' 5 runs with a narrow critic, from github.com/DAVIAN-Robotics/SimbaV2 at 86899c2
+    (Apache-2.0).
+  SimbaV2's baselines: >-
+    10 runs on v4 tasks, from github.com/DAVIAN-Robotics/SimbaV2 at 86899c2 (Apache-2.0). Who ran
+    them, and with what settings, is not stated.
+  XQC paper: >-
+    The authors' 10 runs, from github.com/danielpalenicek/xqc at 9a6832b (MIT).
+  FlashSAC paper: >-
+    The authors' 5 runs, from github.com/Holiday-Robot/FlashSAC at 87edc90 (MIT).
 
 sac_2018:
   source: nnabla-rl
@@ -190,3 +206,152 @@ tdmpc2_2024:
       walker-run: {100000: [723, 28], 1000000: [842, 10], 4000000: [877, 7]}
       humanoid-walk: {100000: [1.5, 0.1], 1000000: [628, 13], 4000000: [912, 6]}
       dog-run: {100000: [27, 14], 1000000: [170, 101], 4000000: [682, 21]}
+
+redq:
+  source: SimbaV2's baselines
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 10
+  steps: 999960
+  core_rate: 2
+  figures:
+    SimbaV2's baselines:
+      HalfCheetah-v5: {16666: [3488, 1129], 49998: [6477, 534], 99996: [7823, 692], 999960: [11506, 1979]}
+      Hopper-v5: {16666: [915, 711], 49998: [2485, 1035], 99996: [2750, 922], 999960: [3300, 871]}
+      Walker2d-v5: {16666: [262, 178], 49998: [1341, 831], 99996: [3459, 1053], 999960: [5229, 600]}
+      Ant-v5: {16666: [467, 389], 49998: [1921, 1107], 99996: [3288, 1138], 999960: [5315, 1186]}
+      Humanoid-v5: {16666: [444, 87], 49998: [580, 84], 99996: [1319, 1245], 999960: [5279, 232]}
+
+droq:
+  source: SimbaV2's baselines
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 10
+  steps: 999960
+  core_rate: 8
+  figures:
+    SimbaV2's baselines:
+      HalfCheetah-v5: {16666: [4271, 542], 49998: [6383, 798], 99996: [7744, 1291], 999960: [11070, 1221]}
+      Hopper-v5: {16666: [794, 712], 49998: [1569, 1132], 99996: [1813, 893], 999960: [2798, 629]}
+      Walker2d-v5: {16666: [251, 84], 49998: [1114, 814], 99996: [2277, 1633], 999960: [4782, 371]}
+      Ant-v5: {16666: [297, 251], 49998: [563, 689], 99996: [1365, 1217], 999960: [5965, 620]}
+      Humanoid-v5: {16666: [473, 89], 49998: [737, 277], 99996: [1278, 719], 999960: [5380, 41]}
+
+crossq:
+  source: SimbaV2's baselines
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5]
+  seeds: 10
+  steps: 1000000
+  core_rate: 2
+  figures:
+    SimbaV2's baselines:
+      HalfCheetah-v5: {20000: [3850, 898], 50000: [6345, 790], 100000: [8112, 896], 1000000: [12893, 1717]}
+      Hopper-v5: {20000: [903, 625], 50000: [1421, 910], 100000: [2764, 781], 1000000: [2467, 937]}
+      Walker2d-v5: {20000: [420, 180], 50000: [1096, 1156], 100000: [3914, 1641], 1000000: [6257, 1500]}
+      Ant-v5: {20000: [600, 244], 50000: [836, 846], 100000: [2299, 1278], 1000000: [6980, 224]}
+      Humanoid-v5: {20000: [499, 74], 50000: [968, 452], 100000: [2603, 2347], 1000000: [10480, 266]}
+
+simba:
+  source: SimBa paper
+  tasks: [cartpole-swingup, cheetah-run, walker-walk, walker-run]
+  seeds: 10
+  steps: 500000
+  core_rate: 4
+  figures:
+    SimBa paper:
+      cartpole-swingup: {50000: [835, 27], 100000: [869, 7.2], 500000: [866, 30]}
+      cheetah-run: {50000: [429, 55], 100000: [559, 43], 500000: [815, 69]}
+      walker-walk: {50000: [900, 80], 100000: [951, 32], 500000: [971, 6.6]}
+      walker-run: {50000: [414, 83], 100000: [517, 95], 500000: [687, 100]}
+
+simbav2:
+  source: SimbaV2 paper
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5, cartpole-swingup,
+    cheetah-run, walker-walk, walker-run, dog-stand, dog-run]
+  seeds: 10
+  steps: 1000000
+  core_rate: 3
+  figures:
+    SimbaV2 paper:
+      HalfCheetah-v5: {100000: [7328, 993], 1000000: [12022, 584]}
+      Hopper-v5: {100000: [2821, 728], 1000000: [4054, 192]}
+      Walker2d-v5: {100000: [3023, 1728], 1000000: [6938, 378]}
+      Ant-v5: {100000: [3881, 938], 1000000: [7429, 337]}
+      Humanoid-v5: {100000: [1329, 769], 1000000: [10546, 537]}
+      cartpole-swingup: {100000: [861, 12], 1000000: [880, 6.0]}
+      cheetah-run: {100000: [642, 118], 1000000: [920, 3.2]}
+      walker-walk: {100000: [962, 5.3], 1000000: [976, 3.0]}
+      walker-run: {100000: [680, 22], 1000000: [817, 6.9]}
+      dog-stand: {100000: [453, 50], 1000000: [981, 6.0]}
+      dog-run: {100000: [111, 14], 1000000: [562, 70]}
+
+simbav2_128:
+  source: SimbaV2's scaling runs
+  tasks: [dog-stand, dog-run, humanoid-walk]
+  seeds: 5
+  steps: 1000000
+  core_rate: 35
+  figures:
+    SimbaV2's scaling runs:
+      dog-stand: {100000: [260, 17], 1000000: [811, 106]}
+      dog-run: {100000: [57, 6.1], 1000000: [171, 16]}
+      humanoid-walk: {100000: [2.3, 1.2], 1000000: [464, 14]}
+
+xqc:
+  source: XQC paper
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5, cartpole-swingup,
+    cheetah-run, walker-walk, walker-run, dog-stand, dog-run]
+  seeds: 10
+  steps: 1000000
+  core_rate: 3
+  figures:
+    XQC paper:
+      HalfCheetah-v5: {50000: [6754, 1042], 100000: [8597, 1534], 1000000: [12528, 2076]}
+      Hopper-v5: {50000: [2735, 617], 100000: [2828, 1047], 1000000: [3745, 51]}
+      Walker2d-v5: {50000: [2374, 1481], 100000: [3612, 1712], 1000000: [6256, 498]}
+      Ant-v5: {50000: [1249, 1151], 100000: [3018, 2550], 1000000: [7612, 254]}
+      Humanoid-v5: {50000: [486, 135], 100000: [3265, 2386], 1000000: [11461, 203]}
+      cartpole-swingup: {100000: [869, 7.1], 1000000: [871, 6.6]}
+      cheetah-run: {100000: [722, 67], 1000000: [907, 7.3]}
+      walker-walk: {100000: [955, 27], 1000000: [974, 6.8]}
+      walker-run: {100000: [661, 18], 1000000: [813, 9.3]}
+      dog-stand: {100000: [611, 116], 1000000: [981, 7.3]}
+      dog-run: {100000: [118, 11], 1000000: [645, 56]}
+
+flashsac:
+  source: FlashSAC paper
+  tasks: [HalfCheetah-v5, Hopper-v5, Walker2d-v5, Ant-v5, Humanoid-v5, dog-stand, dog-run]
+  seeds: 5
+  steps: 1000000
+  core_rate: 2
+  figures:
+    FlashSAC paper:
+      HalfCheetah-v5: {100000: [9815, 155], 1000000: [14464, 317]}
+      Hopper-v5: {100000: [2120, 1052], 1000000: [4064, 195]}
+      Walker2d-v5: {100000: [3299, 1556], 1000000: [7346, 542]}
+      Ant-v5: {100000: [3196, 1534], 1000000: [7590, 308]}
+      Humanoid-v5: {100000: [6138, 2196], 1000000: [12606, 141]}
+      dog-stand: {100000: [537, 64], 1000000: [989, 7.4]}
+      dog-run: {100000: [111, 6.5], 1000000: [721, 40]}
+
+fasttd3:
+  source: null
+  tasks: [HalfCheetah-v5]
+  seeds: 3
+  steps: 1000000
+  core_rate: 1000
+  figures: {}
+
+fastsac:
+  source: null
+  tasks: [HalfCheetah-v5]
+  seeds: 3
+  steps: 1000000
+  core_rate: 300
+  figures: {}
+
+ppo_rsl:
+  source: null
+  tasks: [Ant-v5]
+  seeds: 3
+  steps: 5000000
+  core_rate: 3000
+  figures: {}

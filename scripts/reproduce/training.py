@@ -30,7 +30,8 @@ def run_paper(paper: Paper, request: Request, known: list[Result]) -> tuple[int 
         jobs = sweep.jobs = [job for job in sweep.jobs if _key(job) not in done]
         say(f"{paper.name}: {len(jobs)} run{'s' * (len(jobs) != 1)} of {steps:,} steps to go.")
         if jobs:
-            if steps < (first := min(step for x in paper.figures.values() for step in x)):
+            first = min((step for x in paper.figures.values() for step in x), default=0)
+            if steps < first:
                 warn(f"The first published figure to compare with is at step {first:,}.")
             at_once = min(sweep.launcher.jobs_at_once(jobs) or len(jobs), len(jobs))
             with Forecast([job.folder for job in jobs], steps, at_once).announcing(paper.core_rate):

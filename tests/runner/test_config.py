@@ -103,10 +103,11 @@ def test_every_key_has_a_rule_or_an_annotation_and_every_rule_a_key():
 @pytest.mark.parametrize("choice", STOCK)
 def test_a_key_that_older_runs_lack_implies_its_constructors_default(choice):
     settings = plain(config(*choice).agent)
-    # The class that takes the most of the file's keys.
-    target = agent_target(settings | {"memory": {}}, discrete=True)
-    arguments = arguments_of(load_class("agent", target))
-    defaults = {k: x.parameter.default for k, x in arguments.items() if not x.required}
+    defaults = {}
+    for discrete in (False, True):  # Each class takes some of the file's keys.
+        target = agent_target(settings | {"memory": {}}, discrete=discrete)
+        arguments = arguments_of(load_class("agent", target))
+        defaults |= {k: x.parameter.default for k, x in arguments.items() if not x.required}
     defaults |= {"memory": None}
     older = {key[6:]: value for key, value in OPTIONAL.items() if key[6:] in settings}
     assert settings["_implied_"] | older == {k: v for k, v in defaults.items() if k in settings}

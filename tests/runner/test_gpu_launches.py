@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 import runs
+from small_recipes import NETWORKS
 
 from refrl.runner.output.folder import RunFolder
 from refrl.runner.settings.config import checked
@@ -58,6 +59,23 @@ def test_sacs_step_and_its_four_updates(loop):
     counted(iteration, 7)
     launches, replays, waits = counted(iteration, 3)
     assert updates[-3:] == [4, 4, 4]
+    assert (launches <= 20, replays, waits) == (True, 5, 0), launches
+
+
+def modern(name):
+    start = ["agent.warmup_steps=64", "agent.learning_starts=64", "agent.updates_per_step=0.0625"]
+    sizes = ["agent.hidden=[]", *NETWORKS[name], "env.num_envs=64", "buffer.capacity=20000"]
+    return pytest.param([f"agent={name}", *SAC[1:3], *sizes, *start, "compile=false"], id=name)
+
+
+@pytest.mark.parametrize("loop", [modern(x) for x in NETWORKS if x != "ppo_rsl"], indirect=True)
+def test_a_modern_agents_step_and_four_updates(loop):
+    def iteration():
+        step(loop)
+        learn(loop)
+
+    counted(iteration, 14)
+    launches, replays, waits = counted(iteration, 3)
     assert (launches <= 20, replays, waits) == (True, 5, 0), launches
 
 

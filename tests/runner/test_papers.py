@@ -25,6 +25,17 @@ EXPECTED = {
     | {"agent.bootstrap_time_limits": False, "env.num_envs": 1, "steps": 10**6},
     "tdmpc2_2024": {"agent.name": "tdmpc2", "agent.model_size": 5, "agent.samples": 512}
     | {"agent.gamma": 0.99, "agent.rho": 0.7, "env.action_repeat": 1},
+    "droq": {"agent.updates_per_step": 20, "agent.critic_network.dropout": 0.01, "agent.lr": 1e-3},
+    "redq": {"agent.updates_per_step": 20, "agent.num_critics": 10, "agent.hidden": [256, 256]},
+    "crossq": {"agent.critic_network.hidden": [2048, 2048], "agent.betas": [0.5, 0.999]},
+    "simba": {"agent.critic_network.width": 512, "agent.weight_decay": 0.01},
+    "simbav2": {"agent.critic_network.width": 512, "schedule_steps": 10**6},
+    "simbav2_128": {"agent.critic_network.width": 128, "agent.actor_network.width": 128},
+    "xqc": {"agent.actor_network.hidden": [256] * 4, "agent.actor_network.project": True},
+    "flashsac": {"agent.batch_size": 512, "agent.tau": 0.01, "agent.gamma": 0.99},
+    "fasttd3": {"agent.updates_per_step": 2 / 64, "agent.learning_starts": 640},
+    "fastsac": {"agent.updates_per_step": 8 / 64, "agent.target_reduction": "own"},
+    "ppo_rsl": {"agent.batch_size": 24 * 256 / 4, "buffer.capacity": 24 * 256},
 }
 
 

@@ -1,0 +1,30 @@
+# @package _global_
+# CrossQ (Bhatt et al. 2024, arXiv 1902.05605): SAC with batch norm, wide critics and no lagging
+# target.
+#
+# Departures from its authors' code:
+# - Its target is a copy of the critics that never lags, which gives the same values for one more
+#   pass.
+# - The critics' loss is not halved, to which Adam is all but blind.
+defaults:
+  - sac
+  - _self_
+
+agent:
+  name: crossq
+  joint_batch: true
+  tau: 1.0
+  policy_delay: 3
+  hidden: []
+  actor_network: &network
+    _target_: refrl.agents.architectures.plain.Plain
+    hidden: [256, 256]
+    input_norm: batch_renorm
+    layer: [relu, batch_renorm]
+    norm_eps: 1.0e-3
+    init: lecun
+  critic_network: {<<: *network, hidden: [2048, 2048]}
+  lr: 1.0e-3
+  betas: [0.5, 0.999]
+  updates_per_step: 1
+  warmup_steps: 5000

@@ -1,0 +1,21 @@
+# @package _global_
+# Its authors' settings for MuJoCo Playground. They add precision=bf16, and set the range of
+# returns for each task.
+steps: 50_000_000
+env:
+  num_envs: 1024
+buffer:
+  capacity: ${refrl.product:10240,${env.num_envs}}
+agent:
+  batch_size: 32_768
+  gamma: 0.97
+  normalize_reward: false
+  actor_network: {hidden: [512, 256, 128]}
+  critic_network: {hidden: [1024, 512, 256]}
+  critic_head: {v_min: -10, v_max: 10}
+log:
+  every: 500_000
+eval:
+  every: 5_000_000
+checkpoint:
+  every: 5_000_000

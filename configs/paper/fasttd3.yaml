@@ -1,0 +1,11 @@
+# @package _global_
+# agent=fasttd3 on a task that a CPU can run. None of its published tasks is one.
+defaults:
+  - override /agent: fasttd3
+  - override /tuned: none
+
+paper: fasttd3
+agent:
+  _settings_for_: fasttd3
+eval:
+  every: 100_000

@@ -1,0 +1,15 @@
+# @package _global_
+# agent=redq, as in its published runs.
+#
+# Departures, beside those of the agent's file:
+# - The tasks of gymnasium are v5, where the published runs have v4.
+# - Each evaluation has 10 episodes, where a published point appears to be one.
+defaults:
+  - override /agent: redq
+  - override /tuned: none
+
+paper: redq
+agent:
+  _settings_for_: redq
+eval:
+  every: 16_666

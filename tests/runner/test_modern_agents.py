@@ -1,0 +1,130 @@
+"""Whole runs of the agents that are YAML files over shared parts."""
+
+import numpy as np
+import pytest
+import torch
+from ray_fakes import FakeActors
+from runs import assert_same_run, call, compose, rows, train
+from small_recipes import NETWORKS, small
+
+import refrl
+from refrl.errors import InputError
+from refrl.runner.samplers import start
+from refrl.runner.settings.config import checked
+from refrl.scripts import compare, export
+
+# Between them, each part meets each kind of buffer, n-step returns and pixels.
+PIXELS = "env.obs=pixels env.image_size=16 agent.image_channels=2 env.max_episode_steps=5"
+WITH = {
+    "droq": "buffer=per",
+    "redq": "buffer=lap buffer.n_step=2",
+    "crossq": "buffer=lap buffer.n_step=2",
+    "simba": f"buffer=per buffer.n_step=2 {PIXELS}",
+    "simbav2": f"buffer=lap buffer.n_step=2 {PIXELS}",
+    "xqc": f"buffer=per buffer.n_step=3 {PIXELS}",
+    "flashsac": f"buffer=lap buffer.n_step=2 {PIXELS}",
+    "fasttd3": "buffer=per buffer.n_step=2 env.history=2",
+    "fastsac": "buffer=per",
+    "ppo_rsl": "+agent.memory._target_=refrl.agents.memory.GRU agent.sequence_length=4",
+}
+
+
+def continues_exactly(folder, *settings):
+    train(folder / "whole", *settings)
+    for steps in (60, 80):
+        train(folder / "run", *settings, f"steps={steps}")
+    assert_same_run(folder / "whole", folder / "run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_it_continues_exactly_with_other_parts(tmp_path, capsys, name):
+    continues_exactly(tmp_path, *small(name), *WITH[name].split())
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["simbav2", "flashsac", "fasttd3"])
+def test_its_export_acts_as_the_agent_that_was_trained(tmp_path, name):
+    result = call(tmp_path, *small(name))
+    export.main([str(tmp_path)])
+    exported = torch.export.load(tmp_path / "policy.pt2").module()
+    obs = np.float32([[0.6, -0.8, 3.0]])
+    assert exported(torch.tensor(obs)).numpy() == pytest.approx(
+        refrl.load_policy(tmp_path)(obs), abs=1e-5
+    )
+    assert result.summary["updates"] == 15
+
+
+@pytest.mark.parametrize("name", ["flashsac", "fasttd3", "ppo_rsl"])
+def test_it_learns_from_samplers(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(start, "start_actors", lambda *_: FakeActors())
+    monkeypatch.setattr("refrl.runner.settings.collector.find_spec", lambda name: True)
+    assert call(tmp_path, *small(name), "collector=ray").summary["updates"] >= 15
+
+
+@pytest.mark.slow
+def test_compiled_dropout_continues_exactly(tmp_path, capsys):
+    continues_exactly(tmp_path, *small("droq"), "compile=true")
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.gpu
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", ["droq", "flashsac", "fasttd3", "ppo_rsl"])
+def test_it_continues_exactly_on_a_gpu(tmp_path, capsys, name):
+    continues_exactly(tmp_path, *small(name), "device=cuda", "env.backend=torch", "compile=false")
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "envs", "updates", "batch"),
+    [
+        ("fasttd3", 1024, 2, 32_768),
+        ("fastsac", 4096, 8, 8192),
+        ("flashsac", 1024, 2, 2048),
+        ("droq", 1, 20, 256),
+    ],
+)
+def test_the_gpu_preset_has_its_authors_settings(name, envs, updates, batch):
+    config = checked(compose(f"agent={name}", "preset=gpu"))
+    found = config.env.num_envs, config.agent.updates_per_step * envs, config.agent.batch_size
+    assert found == (envs, updates, batch)
+
+
+def test_simbas_settings_follow_the_task():
+    config = checked(compose("agent=simbav2", "env=Hopper-v5"))
+    assert (config.agent.gamma, config.agent.num_critics, config.agent.warmup_steps) == (
+        0.995,
+        2,
+        5000,
+    )
+    config = compose("agent=simbav2", "env=dog-stand")
+    assert (config.agent.gamma, config.agent.num_critics, config.agent.warmup_steps) == (
+        0.99,
+        1,
+        10_000,
+    )
+
+
+def test_widths_that_no_network_reads_get_a_warning(tmp_path, capsys):
+    train(tmp_path, *small("simba"), "steps=2", "agent.hidden=[64]")
+    assert "agent.hidden has no effect" in capsys.readouterr().err
+
+
+def test_discrete_actions_are_refused_with_the_reason(tmp_path):
+    with pytest.raises(InputError, match="only for continuous actions"):
+        train(tmp_path, *small("xqc"), "env=CartPole-v1")
+
+
+def test_one_command_trains_agents_and_plots_them_against_time(tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda x, *_, **__: figures.append(x))
+    shared = "steps=20 eval.every=10 eval.episodes=1 env.max_episode_steps=5 wandb.mode=disabled"
+    compare.main(["agent=sac,droq", "seed=1,2", "threads=1", f"out={tmp_path}", *shared.split()])
+    by_steps, by_time = figures[0].axes
+    assert [x.get_text() for x in by_time.get_legend().texts] == ["droq (2 seeds)", "sac (2 seeds)"]
+    assert list(by_steps.lines[0].get_xdata()) == [10, 20]
+    seconds = [rows(x, without=())[-1]["time/seconds"] for x in tmp_path.glob("*droq*")]
+    assert by_time.lines[0].get_xdata()[-1] == pytest.approx(np.mean(seconds))
+    assert list(by_time.lines[0].get_ydata()) == list(by_steps.lines[0].get_ydata())
