@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def no_codegen(monkeypatch):
+    """`compile=true` then runs each graph as it was traced, which spares a minute of C++."""
+    from refrl.runner.speed import fast_path
+
+    monkeypatch.setattr(fast_path, "accelerate", partial(fast_path.accelerate, backend="eager"))

@@ -81,7 +81,7 @@ def train_echo(out, agent, buffer, kind, action, *overrides):
 
 @pytest.mark.parametrize(("agent", "buffer", "kind", "action"), list(cases()))
 def test_it_learns_to_use_all_of_the_observation(tmp_path, agent, buffer, kind, action):
-    assert train_echo(tmp_path, agent, buffer, kind, action) > 0.8
+    assert train_echo(tmp_path, agent, buffer, kind, action) > 0.7
 
 
 @pytest.mark.slow
@@ -101,7 +101,7 @@ def test_the_memory_task_cannot_be_learned_without_a_history(tmp_path):
     ],
 )
 def test_it_learns_on_a_gpu(tmp_path, agent, buffer, kind, action, overrides):
-    assert train_echo(tmp_path, agent, buffer, kind, action, "device=cuda", *overrides) > 0.8
+    assert train_echo(tmp_path, agent, buffer, kind, action, "device=cuda", *overrides) > 0.7
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,7 @@ def test_an_update_sees_the_states_that_acting_had(tmp_path, monkeypatch, overri
         ),
     ],
 )
+@pytest.mark.usefixtures("no_codegen")
 def test_a_run_continues_exactly(tmp_path, capsys, overrides):
     settings = [*RECALL, *overrides.split(), "schedule_steps=200", "buffer.length=21"]
     train(tmp_path / "whole", *settings)

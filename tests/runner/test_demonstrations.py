@@ -113,6 +113,7 @@ def test_each_batch_has_its_share_of_demonstrations_after_the_ring_has_wrapped(
         ),
     ],
 )
+@pytest.mark.usefixtures("no_codegen")
 def test_a_run_with_them_continues_exactly_without_their_file(
     tmp_path, capsys, recorded, overrides
 ):

@@ -46,6 +46,7 @@ def agent_with_even_logits(name, **keys):
         pytest.param("ppo device=cuda", marks=pytest.mark.gpu),
     ],
 )
+@pytest.mark.usefixtures("no_codegen")
 def test_no_forbidden_action_reaches_the_env(tmp_path, monkeypatch, capsys, overrides):
     monkeypatch.setattr(start, "start_actors", lambda *_: FakeActors())
     monkeypatch.setattr("refrl.runner.settings.collector.find_spec", lambda name: True)

@@ -64,8 +64,14 @@ def test_it_learns_from_samplers(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.slow
-def test_compiled_dropout_continues_exactly(tmp_path, capsys):
-    continues_exactly(tmp_path, *small("droq"), "compile=true")
+@pytest.mark.usefixtures("no_codegen")
+@pytest.mark.parametrize("name", ["droq", "crossq", "simbav2"])
+def test_it_is_compiled_and_changes_no_result(tmp_path, capsys, name):
+    for compile in ("true", "false"):
+        train(tmp_path / compile, *small(name), f"compile={compile}")
+    assert rows(tmp_path / "true")[-1] == pytest.approx(
+        rows(tmp_path / "false")[-1], rel=1e-3, abs=1e-5
+    )
     assert not capsys.readouterr().err
 
 

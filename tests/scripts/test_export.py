@@ -170,7 +170,7 @@ def test_a_failed_export_writes_nothing(tmp_path, agent, message):
 @pytest.mark.slow
 def test_the_check_looks_where_the_normaliser_does_not_clip(tmp_path, monkeypatch):
     train(tmp_path, *TINY["ppo"], "env=custom", "env.id=run_envs:FarFromZero", "steps=20")
-    monkeypatch.setattr(export_module._Encode, "forward", lambda self, x: x + 0.5)
+    monkeypatch.setattr(export_module.Encode, "forward", lambda self, x: x + 0.5)
     with pytest.raises(SystemExit, match="does not match"):
         main([str(tmp_path)])
 
