@@ -6,7 +6,7 @@ HAS_XDIST = $(shell $(INSTALLED) -c "import xdist; print(1)" 2>/dev/null)
 # The oldest torch that pyproject.toml accepts, and the pinned one.
 TORCHES := 2.11.0 $(shell sed -n 's/^torch==//p' requirements.txt)
 
-.PHONY: train test test-all test-slow test-emulated test-simulators test-gpu compile-gpu baselines lint
+.PHONY: train test test-all test-slow test-emulated test-simulators test-slurm test-oldest test-gpu compile-gpu baselines lint
 
 train: .venv/requirements.installed
 	$(BIN)/python train.py agent=sac buffer=per
@@ -28,6 +28,9 @@ test-simulators: .venv/simulators/installed
 	rm -rf $(@D)
 	$(BIN)/pip install --no-deps --target $(@D) -r $<
 	@touch $@
+
+test-slurm: .venv/requirements-extras.installed
+	$(BIN)/python tests/support/local_slurm.py $(BIN)/python -m pytest -q tests/runner/test_slurm.py
 
 test-all: test test-slow test-emulated test-simulators
 

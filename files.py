@@ -1,7 +1,8 @@
 """Files that are written whole or not at all, carry a format version, and run no code on load."""
 
 import os
-import pickle
+import stat
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -61,6 +62,17 @@ def _register_tagger() -> None:
     )
 
 
+@cache
+def _check_sums(path: Path, *version: int) -> None:
+    """torch writes a checksum for each record of its zip, and does not read them."""
+    with zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise zipfile.BadZipFile(damaged)
+        # A folder's flag would make torch skip the record.
+        if any(entry.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY for entry in archive.infolist()):
+            raise zipfile.BadZipFile(path)
+
+
 @dataclass(frozen=True)
 class FileFormat:
     """One kind of torch file. Raise `version`, with a migration, whenever its contents change."""
@@ -81,8 +93,10 @@ class FileFormat:
         if not Path(path).is_file():
             raise InputError(f"There is no file {path}. Give the path of a {self.kind} file.")
         try:
+            status = Path(path).stat()
+            _check_sums(Path(path).resolve(), status.st_size, status.st_ctime_ns)
             contents = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        except (OSError, RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
+        except Exception as error:  # Damage can take any form.
             raise InputError(
                 f"{path} cannot be read as a {self.kind} file: it is cut short, damaged or of "
                 "another kind. Restore it from a copy."

@@ -5,7 +5,6 @@
 For a rule of your own, write `Annotated[float, number("a number below 2", lambda x: x < 2)]`.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -19,7 +18,7 @@ class Rule(NamedTuple):
 def number(
     wanted: str, test: Callable[[float], bool], convert: Callable[[Any], Any] = float
 ) -> Rule:
-    return Rule(wanted, lambda x: type(x) in (int, float) and math.isfinite(x) and test(x), convert)
+    return Rule(wanted, lambda x: type(x) in (int, float) and abs(x) < 1e308 and test(x), convert)
 
 
 def whole(least: int) -> Rule:

@@ -13,8 +13,11 @@ from refrl.runner.cli import exit_interrupted, run_command
 from refrl.runner.console import forget_warnings, say
 from refrl.runner.interrupts import Interrupts
 from refrl.runner.output._earlier import as_begun
-from refrl.runner.output.folder import RunFolder, _score_of, read_summary
+from refrl.runner.output.folder import RunFolder as RunFolder
+from refrl.runner.output.folder import _score_of, read_summary
 from refrl.runner.settings.config import task_label
+from refrl.runner.start._claim import claimed_folder
+from refrl.runner.start._failures import as_errors
 
 
 def train(composed: DictConfig) -> float | None:
@@ -29,7 +32,7 @@ def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:
     """Returns the run's folder, and the signal that stopped it, if one did."""
     forget_warnings()
     config = as_begun(composed)
-    with RunFolder(config) as folder, ExitStack() as resources:
+    with claimed_folder(config) as folder, ExitStack() as resources:
         if summary := folder.finished_summary():
             say(f"{folder.path} is already finished, at step {summary['step']:,}.")
             return folder.path, None
@@ -38,8 +41,9 @@ def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:
         from refrl.buffers.experience import save_experience
         from refrl.runner.start.assembly import assemble
 
-        loop = assemble(config, folder, resources)
-        with Interrupts() as interrupts, loop.record.recording():
+        with as_errors():
+            loop = assemble(config, folder, resources)
+        with Interrupts() as interrupts, loop.record.recording(), as_errors():
             loop.run(interrupts)
             if folder.experience and loop.finished:
                 task, repeat = task_label(config), config.env.action_repeat

@@ -120,7 +120,7 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
         if steps > ended and self._rate_falls() and not any(map(self._final_rate, optimizers)):
             found.append(
                 f"The learning rate falls to 0 at step {ended:,}, and nothing is learned after "
-                "that."
+                f"that. To go on learning, add schedule_steps={steps}."
             )
         held = [x for o in optimizers for x in o._held]
         held += [x for o in self._torch_optimizers() for g in o.param_groups for x in g["params"]]

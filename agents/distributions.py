@@ -50,7 +50,7 @@ class _LogStdRange(nn.Module):
             raise InputError(
                 f"agent.log_std_range={bounds} must be two rising numbers from {least} to {most}."
             )
-        (self.low, self.high), self.squash = bounds, squash
+        self.low, self.high, self.squash = float(bounds[0]), float(bounds[1]), squash
 
     def forward(self, outputs: Tensor) -> Tensor:
         mean, log_std = outputs.chunk(2, -1)

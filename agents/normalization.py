@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from refrl._images import is_image
+from refrl._ranks import from_all_ranks, ranks
 from refrl.buffers.returns import discounted_sum
 from refrl.nested import Nest, named_leaves
 
@@ -29,8 +30,11 @@ class RunningMoments(nn.Module):
     def update(self, samples: Tensor) -> None:
         """Merge in samples along the first axis, by the formula of Chan et al. (1979)."""
         variance, mean = torch.var_mean(samples.double(), 0, correction=0)
-        self.count += len(samples)
-        share, gap = len(samples) / self.count, mean - self.mean
+        if ranks.size > 1:  # Each has as many.
+            variances, means = from_all_ranks(torch.stack([variance, mean])).unbind(1)
+            variance, mean = variances.mean(0) + means.var(0, correction=0), means.mean(0)
+        self.count += (count := len(samples) * ranks.size)
+        share, gap = count / self.count, mean - self.mean
         self.variance += share * (variance - self.variance) + share * (1 - share) * gap**2
         self.mean += share * gap
 
@@ -148,7 +152,7 @@ class _ReturnScaler(nn.Module):
         returns = discounted_sum(fresh.flip(0), discounts.flip(0))  # The newest comes first.
         self.carried.copy_(returns[0])
         self.moments.update(returns.flatten())
-        self.peak.copy_(self.peak.maximum(returns.abs().amax()))
+        self.peak.copy_(self.peak.maximum(from_all_ranks(returns.abs().amax()).amax()))
 
     def get_extra_state(self) -> dict[str, Tensor]:
         return {"carried": self.carried}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from refrl._ranks import means_over_ranks
 from refrl.keys import NonNegative, Positive, Rule
 
 BETAS = 0.9, 0.999
@@ -158,7 +159,8 @@ def _flushed(moment: Tensor) -> Tensor:
 
 def gradients(loss: Tensor, parameters: list[nn.Parameter], max_norm: float | None) -> list[Tensor]:
     """The gradient of `loss`, scaled down as a whole if its norm is above `max_norm`."""
-    return _clipped([grad.contiguous() for grad in torch.autograd.grad(loss, parameters)], max_norm)
+    grads = [grad.contiguous() for grad in torch.autograd.grad(loss, parameters)]
+    return _clipped(means_over_ranks(grads), max_norm)
 
 
 def _clipped(grads: list[Tensor], max_norm: float | None) -> list[Tensor]:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from refrl._joining import joined
+from refrl._ranks import from_all_ranks, mean_over_ranks, ranks
 from refrl.agents import _parts
 from refrl.agents._masking import bounded, check_mask_key, masked
 from refrl.agents._privileged import for_policy, policy_space
@@ -185,12 +186,12 @@ class PPO(Agent):
         return Decision(action, state, dict(zip(self._kept_fields, kept, strict=True)))
 
     def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
-        decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs))
+        decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs * ranks.size))
         minibatches = -(-buffer.slots // (self.batch_size or buffer.slots))
         return decisions // buffer.rows * self.epochs * minibatches
 
     def _cautions_with(self, buffer: RolloutBuffer) -> list[str]:
-        by_minibatch = self.advantage_scope == "minibatch" and self.batch_size == 1
+        by_minibatch = self.advantage_scope == "minibatch" and self.batch_size == ranks.size == 1
         if not (self.normalize_advantage and (by_minibatch or buffer.slots == 1)):
             return []
         return [
@@ -205,7 +206,7 @@ class PPO(Agent):
     def update(self, buffer: RolloutBuffer) -> Metrics:
         """Learn from one rollout for several epochs, and clear it."""
         if self._rate_falls():
-            started = self.progress.step - len(buffer) * self.progress.action_repeat
+            started = self.progress.step - len(buffer) * self.progress.action_repeat * ranks.size
             share = self._share_of_lr(started)
             self.optimizer.lr.fill_((self._key_actor_lr or self.lr) * share)
             if self._two_rates:
@@ -216,7 +217,7 @@ class PPO(Agent):
         epochs = []
         for _ in range(self.epochs):
             epochs.append(self._learn_epoch(buffer))
-            if self.target_kl is not None and epochs[-1]["train/kl"] > self.target_kl:
+            if self.target_kl and mean_over_ranks(epochs[-1]["train/kl"]) > self.target_kl:
                 break
         buffer.clear()
         return _mean(epochs) | {
@@ -290,7 +291,8 @@ class PPO(Agent):
         )
         buffer.set_field("value", value)
         buffer.set_field("advantage", advantage)
-        self.advantage_moments.copy_(torch.stack([advantage.mean(), advantage.std(correction=0)]))
+        whole = from_all_ranks(advantage)
+        self.advantage_moments.copy_(torch.stack([whole.mean(), whole.std(correction=0)]))
         variance = (value + advantage).var(correction=0)
         return torch.where(variance > 0, 1 - advantage.var(correction=0) / variance, 0)
 
@@ -311,8 +313,8 @@ class PPO(Agent):
         if self.normalize_advantage and self.advantage_scope == "rollout":
             advantage = (advantage - self.advantage_moments[0]) / (self.advantage_moments[1] + 1e-8)
         elif self.normalize_advantage:
-            advantage = advantage - mean(advantage)
-            variance = mean(advantage.square()) * count / (count - 1).clamp(min=1)
+            advantage, rows = advantage - mean_over_ranks(mean(advantage)), count * ranks.size
+            variance = mean_over_ranks(mean(advantage.square())) * rows / (rows - 1).clamp(min=1)
             advantage = advantage / (variance.sqrt() + 1e-8)
         log_ratio = self.head.log_prob(outputs, batch["action"]) - batch["log_prob"]
         ratio = log_ratio.exp()
@@ -334,9 +336,8 @@ class PPO(Agent):
         adapted = {}
         if self._key_adaptive_kl:
             with torch.no_grad():
-                kl = adapted["train/exact_kl"] = mean(
-                    self.head._kl_from(batch["old_policy"], outputs)
-                )
+                kl = mean_over_ranks(mean(self.head._kl_from(batch["old_policy"], outputs)))
+                adapted["train/exact_kl"] = kl
                 for optimizer in optimizers:
                     optimizer.lr.copy_(_adapted_rate(optimizer.lr, kl, self._key_adaptive_kl))
         if self._two_rates:

@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl._ranks import ranks
 from refrl.agents import _parts
 from refrl.agents._privileged import for_policy
 from refrl.agents.base import Decision, Metrics, Mode
@@ -85,7 +86,7 @@ class RecurrentPPO(PPO):
         return super().update(buffer)
 
     def planned_updates(self, steps: int, buffer: RolloutBuffer) -> int:
-        decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs))
+        decisions = -(-steps // (self.progress.action_repeat * buffer.num_envs * ranks.size))
         rows = buffer.num_envs * -(-buffer.rows // self.sequence_length) * self.sequence_length
         return decisions // buffer.rows * self.epochs * -(-rows // (self.batch_size or rows))
 

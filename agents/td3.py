@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from refrl._ranks import mean_over_ranks
 from refrl.agents._continuous import ContinuousAgent
 from refrl.agents.base import Metrics
 from refrl.agents.distributions import bounded_action_size
@@ -76,7 +77,7 @@ class TD3(ContinuousAgent):
         actor_loss = -q.mean()
         if self._key_bc_alpha is not None:
             # TD3+BC (arXiv 2106.06860), eq. 5:  maximise α Q / mean |Q| − (π(s) − a)²
-            scale = self._key_bc_alpha / (q.detach().abs().mean() + 1e-8)
+            scale = self._key_bc_alpha / (mean_over_ranks(q.detach().abs().mean()) + 1e-8)
             actor_loss = scale * actor_loss + (action - batch.action).square().mean()
         self.actor_optimizer.minimize(actor_loss)
 

@@ -68,7 +68,7 @@ checkpoint:
 
 wandb:
   mode: auto  # auto, online, offline or disabled
-  project: refrl
+  project: null  # null is wandb's own setting, or else refrl
   entity: null
   group: null  # null groups the runs that differ only in their seed
   name: null

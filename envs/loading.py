@@ -6,6 +6,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -86,7 +87,7 @@ def construct(creator: Callable[..., Any], key: str, /, *args: Any, **kwargs: An
     """
     name = getattr(creator, "__name__", repr(creator))
     try:
-        return creator(*args, **_with_tuples(creator, copy.deepcopy(kwargs)))
+        return creator(*args, **_as_asked_for(creator, copy.deepcopy(kwargs)))
     except (ImportError, DependencyNotInstalled) as error:
         raise InputError(f"{name} needs a package that is not installed: {error}") from error
     except Exception as error:
@@ -108,11 +109,15 @@ def construct(creator: Callable[..., Any], key: str, /, *args: Any, **kwargs: An
         raise
 
 
-def _with_tuples(creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """A config can only give a list, so an argument that asks for a tuple gets it as one."""
+def _as_asked_for(creator: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """An argument that asks for a tuple gets a list as one, and for a number gets text as one."""
     for name, parameter in parameters(creator).items() if kwargs else ():
         wanted = f"{parameter.annotation} {type(parameter.default)}".lower()
         takes_list = "list" in wanted or "sequence" in wanted
         if isinstance(kwargs.get(name), list) and "tuple" in wanted and not takes_list:
             kwargs[name] = tuple(kwargs[name])
+        is_number = any(x in (int, float) for x in (parameter.annotation, type(parameter.default)))
+        if isinstance(text := kwargs.get(name), str) and is_number and "str" not in wanted:
+            with suppress(ValueError):
+                kwargs[name] = int(text) if text.lstrip("-").isdigit() else float(text)
     return kwargs

@@ -135,7 +135,7 @@ def _name(indices: range) -> str:
 def serve(descriptor: int, parent: int) -> None:
     """A worker's life: build a group, and answer calls until the connection closes."""
     # A scheduler signals every process of a job, and the parent needs its workers to save.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     connection = Connection(descriptor)

@@ -10,9 +10,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from refrl.errors import InputError
-from refrl.runner.console import say
+from refrl.runner.console import _with_tolerant_output, say
 from refrl.runner.output.folder import _score_of, read_summary
 from refrl.runner.settings._keywords import as_overrides, check_importable
+from refrl.runner.settings._typed import as_typed
 from refrl.runner.settings.compose import _as_current, config_loader, explained
 
 
@@ -55,12 +56,12 @@ def run_from_python(
     folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
     if folder and not folder.is_dir():
         raise InputError(f"config_dir={config_dir} is not a folder.")
-    typed = [*as_overrides(keys), *overrides]
+    typed = [*as_overrides(keys), *as_typed(overrides)]
     with explained():
         composed = config_loader(typed, folder).load_configuration("config", typed, RunMode.RUN)
     if composed.hydra.mode == RunMode.MULTIRUN:
         raise InputError("refrl.train makes one run. Call it in a loop, or sweep with train.py -m.")
-    with _as_current(composed) as config:
+    with _as_current(composed) as config, _with_tolerant_output():
         check_importable(config)
         path, received = carry_out(config)
     if received:

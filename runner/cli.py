@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal as signals
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,8 +13,9 @@ from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
 from refrl.errors import RefrlError
-from refrl.runner.console import say
+from refrl.runner.console import _with_tolerant_output, say
 from refrl.runner.settings import _hydra
+from refrl.runner.settings._typed import as_typed
 from refrl.runner.settings.compose import (
     EXTRAS,
     HYDRA_ERRORS,
@@ -43,6 +45,14 @@ __all__ = [
 
 def run_command(task: Callable[[DictConfig], Any]) -> None:
     """Run `task` on the config that the command line composes, or on each of a sweep's."""
+    with _with_tolerant_output():
+        try:
+            _run_command(task)
+        except KeyboardInterrupt:  # Before the run has begun, or for the second time.
+            sys.exit(128 + signals.SIGINT)
+
+
+def _run_command(task: Callable[[DictConfig], Any]) -> None:
     prepare_hydra(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them.
     started = False
@@ -60,6 +70,7 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
 
     _hydra.sweep_with(sweep)
     try:
+        sys.argv[1:] = as_typed(sys.argv[1:])
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run)()
     except RefrlError as error:
         sys.exit(f"Error: {error}")
@@ -70,6 +81,7 @@ def run_command(task: Callable[[DictConfig], Any]) -> None:
 
 
 def exit_interrupted(folder: Path, signal: int) -> NoReturn:
-    if not in_sweep():  # A sweep prints one command for all its jobs.
+    # A sweep prints one command for all its jobs, and the first rank for all ranks.
+    if not in_sweep() and os.environ.get("RANK", "0") == "0":
         say(f"To continue: {continue_command(folder)}")
     sys.exit(128 + signal)

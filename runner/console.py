@@ -1,8 +1,11 @@
 """What a run prints: a progress bar on a terminal, and plain lines anywhere else."""
 
+import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
@@ -20,6 +23,39 @@ def warn(text: str) -> None:
     if text not in _warned:
         _warned.add(text)
         tqdm.write(f"Warning: {text}", file=sys.stderr)
+
+
+class _Tolerant:
+    """A stream whose reader may go away, whose disk may fill, and which may lack a character."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        encoding = getattr(self._stream, "encoding", None) or "utf-8"
+        self._attempt(self._stream.write, text.encode(encoding, "replace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, method: Callable[..., Any], *arguments: str) -> None:
+        try:
+            method(*arguments)
+        except OSError:  # What is still buffered would fail again, at the latest on exit.
+            with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextmanager
+def _with_tolerant_output() -> Iterator[None]:
+    """Inside, no line of text can end a run."""
+    out, errors = (cast(TextIO, _Tolerant(stream)) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(errors):
+        yield
 
 
 def forget_warnings() -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, n)]
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Not nohup.
+    SIGNALS.append(signal.SIGHUP)
 
 
 class Stopped(Exception):

@@ -8,14 +8,17 @@ from typing import Any
 from omegaconf import DictConfig
 
 from refrl.agents.base import Agent, Progress
+from refrl.errors import RefrlError
 from refrl.randomness import globals_state, load_globals_state
 from refrl.runner._hooked import Hooks, warn_of_unsaved
+from refrl.runner._watchdog import Hung, Watchdog
 from refrl.runner.collect.collector import Collector, CollectorLost
 from refrl.runner.collect.evaluation import Evaluator
 from refrl.runner.collect.meters import UpdateMeter, check_weights
 from refrl.runner.console import warn
 from refrl.runner.interrupts import Interrupts, Stopped
 from refrl.runner.output.record import RunRecord
+from refrl.runner.settings.config import task_label
 
 # The device is read at least this often, in steps or updates, however seldom the run logs.
 MOST_QUEUED = 1000
@@ -54,7 +57,7 @@ class Loop:
         self.hooks.on_start()
         self.intervals |= self.hooks.intervals()
         try:
-            with suppress(Stopped):
+            with suppress(Stopped), Watchdog(interrupts, task_label(self.config)):
                 self._train(interrupts)
             self._save()
         except Exception:
@@ -67,8 +70,7 @@ class Loop:
             interrupts.check()
             if self.reported == self.step:
                 self._move_to(self._collect())
-            due = self.agent.updates_due(self.buffer) if self.step >= self.refilled_at else 0
-            for _ in range(due):
+            for _ in range(self._updates_due()):
                 interrupts.check()
                 self.meter.record(self.agent.update(self.buffer), self.step)
             self._report()
@@ -90,7 +92,8 @@ class Loop:
             if name not in ("buffer", "hooks", "evaluator") or name in state:
                 part.load_state_dict(state[name])
         load_globals_state(state["global_random"])
-        self.agent.progress = self.agent.progress._replace(schedule_steps=state["schedule_steps"])
+        schedule_steps = self.config.schedule_steps or state["schedule_steps"]
+        self.agent.progress = self.agent.progress._replace(schedule_steps=schedule_steps)
         self.reported, self.refilled_at = state["reported"], state["refilled_at"]
         self._move_to(state["step"])
         if state.get("stop_at"):
@@ -116,8 +119,25 @@ class Loop:
         try:
             return self.collector.collect(self.step)
         except CollectorLost:
-            self._save()
+            self._rescue()
             raise
+        except (Hung, SystemExit) as cause:
+            self.collector._give_up_envs()
+            self._rescue()
+            raise self._failure_of_env(cause) from None
+
+    def _failure_of_env(self, cause: BaseException) -> RefrlError:
+        what = "never returned" if isinstance(cause, Hung) else f"called sys.exit({cause})"
+        return RefrlError(
+            f"The env {task_label(self.config)} {what} at step {self.step:,}. The same command "
+            "continues from the checkpoint."
+        )
+
+    def _updates_due(self) -> int:
+        return self.agent.updates_due(self.buffer) if self.step >= self.refilled_at else 0
+
+    def _means(self) -> dict[str, float]:
+        return self.collector.metrics() | self.meter.take() | self.buffer.metrics()
 
     def _report(self) -> None:
         last = self.step >= self.steps
@@ -134,8 +154,7 @@ class Loop:
             self.hooks.on_step(due)
             self.intervals |= self.hooks.intervals()
         if "log" in due:
-            row |= self.collector.metrics() | self.meter.take() | self.buffer.metrics()
-            row |= {"train/updates": self.agent.updates}
+            row |= self._means() | {"train/updates": self.agent.updates}
             for caution in self.agent.cautions_from(row):
                 warn(caution)
         if row:
@@ -151,14 +170,23 @@ class Loop:
         except Stopped:
             raise
         except Exception:  # Training is unharmed, so none of it need be lost.
-            self._save()
+            self._rescue()
             raise
+        except (Hung, SystemExit) as cause:
+            if self.config.eval.reuse_env:
+                self.collector._give_up_envs()
+            self._rescue()
+            raise self._failure_of_env(cause) from None
 
     def _drain(self) -> None:
         """Read the device and stop at a NaN: first at an env's, which would cause the loss's."""
         self.collector.drain()
         self.meter.drain()
         self.buffer.check()
+
+    def _rescue(self) -> None:
+        """Before a failure that has left the learner sound."""
+        self._save()
 
     def _save(self) -> None:
         self._drain()

@@ -103,6 +103,8 @@ def _settings(run: Run, implied: dict[str, Any]) -> dict[str, Any]:
     # A run that began before `auto` hid these keys solved an easier task.
     if hidden := run.summary.get("choices", {}).get("privileged_keys"):
         settings["env.privileged"] = hidden
+    if moved := run.summary.get("choices", {}).get("schedule_changed_at"):
+        settings["schedule_changed_at"] = moved
     # An extended run kept the schedules of its first length, unlike one that was long at once.
     asked = settings.pop("schedule_steps", None)
     length = asked or run.first_length
@@ -141,7 +143,7 @@ def _label(group: Group, panel: list[Group]) -> str:
     if differing("buffer.name", "agent.name"):
         words.append(f"buffer={own['buffer.name']}")
     # An absent key is null, unless it is one that only some groups keep.
-    keys = [k for k in keys if k in own or not k.startswith((*INCIDENTAL, "schedule_steps"))]
+    keys = [k for k in keys if k in own or not k.startswith((*INCIDENTAL, "schedule_"))]
     words += [f"{key}={_typed(own.get(key))}" for key in keys]
     return " ".join(words)
 

@@ -22,6 +22,7 @@ NEEDED_KEYS = ("steps", "seed", "agent.name", "buffer.name", "env.id", "env.task
 BREAKS = {
     "buffer_lost_at": "lost its buffer on the way",
     "collector_changed_at": "changed its collector's settings on the way",
+    "schedule_changed_at": "was extended with a new schedule",
 }
 
 

@@ -4,8 +4,10 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+from refrl.runner.output.markdown import _as_text
 from refrl.scripts.intervals import Estimate, bootstrap_iqm, bootstrap_mean
 from refrl.scripts.report_groups import Group
 from refrl.scripts.report_runs import Run
@@ -29,9 +31,9 @@ def markdown(groups: Sequence[Group], metric: str) -> str:
         mean, iqm = map(estimate_cells, _estimates(group))
         about = [group.env, group.label, f"{group.settings['steps']:,}", len(group.counted)]
         rows.append([*about, *mean, *iqm, left_out_text(group) or "-"])
-    sections = [f"# Last {metric}", markdown_table([*header, "left out"], rows)]
+    sections = [f"# Last {_as_text(metric)}", markdown_table([*header, "left out"], rows)]
     if notes := _notes(groups):
-        sections.append("\n".join(f"- {note}" for note in notes))
+        sections.append("\n".join(f"- {_as_text(note)}" for note in notes))
     left_out = [
         [run.path, group.label, run.seed, word, f"{run.step:,}", _reason(run, word)]
         for group in groups
@@ -124,5 +126,11 @@ def _notes(groups: Sequence[Group]) -> list[str]:
 
 def _csv(header: str, rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header.split(), *rows])
+    cells = ([_never_a_formula(x) for x in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([header.split(), *cells])
     return text.getvalue()
+
+
+def _never_a_formula(cell: Any) -> Any:
+    is_text = isinstance(cell, str | Path)
+    return f"'{cell}" if is_text and str(cell).startswith(tuple("=+-@\t\r")) else cell

@@ -7,7 +7,7 @@ from runs import ROOT
 from refrl.runner._moved import MOVED
 
 SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_attributes", "_joining"}
-SHARED |= {"_images", "_masks", "_packing", "_remembering"}
+SHARED |= {"_images", "_masks", "_packing", "_ranks", "_remembering"}
 MAY_IMPORT = {
     "buffers": set(),
     "envs": set(),
@@ -21,6 +21,7 @@ MAY_IMPORT = {
 ROWS = [
     {"cli", "_api"},
     {"start", "sweeps"},
+    {"ranks"},
     {"loop"},
     {"_hooked"},
     {"hooks"},
@@ -29,7 +30,8 @@ ROWS = [
     {"parts"},
     {"collect", "speed"},
     {"settings"},
-    {"console", "interrupts", "_local_ray", "janitor", "_moved"},
+    {"_watchdog"},
+    {"console", "interrupts", "_cgroups", "_local_ray", "janitor", "_moved"},
 ]
 
 

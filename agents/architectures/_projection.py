@@ -17,7 +17,7 @@ def project_norms(network: nn.Module) -> None:
     """Scale each norm's parameters, taken as one vector, to the length that they start with."""
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm1d | nn.RMSNorm):
-            parameters = list(layer.parameters())
+            parameters: list[torch.Tensor] = list(layer.parameters())
             factor = len(layer.weight) ** 0.5 / torch.cat(parameters).norm().clamp(min=1e-8)
             for parameter in parameters:
                 parameter.mul_(factor)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from refrl._ranks import from_all_ranks
 from refrl.agents._parts import Optimizers
 from refrl.agents.base import Metrics
 from refrl.agents.networks import frozen_copy, soft_update
@@ -108,7 +109,8 @@ class Learner(nn.Module):
         action, entropy = model.policy(z, task, noise.prior_action)
         logits = model.q_logits(z, action, task, noise.prior_pair, noise.prior_keep)
         prior_q = two_hot.decode(logits).mean(0)
-        self.q_scale.lerp_(_spread(prior_q[0].detach()).clamp(min=1), self.tau)
+        spread = _spread(from_all_ranks(prior_q[0].detach()).flatten())
+        self.q_scale.lerp_(spread.clamp(min=1), self.tau)
         losses["actor"] = -(decay * (prior_q / self.q_scale + self.entropy_coef * entropy)).mean()
         self.prior_optimizer.minimize(losses["actor"])
 

@@ -6,6 +6,7 @@ defaults:
 sweep:
   trials: 30
   seed: 1  # of the sampler; `seed` lists those that each trial is scored over
+  prune: false  # true ends a trial early if it lags behind the finished ones
 hydra:
   mode: MULTIRUN
   sweeper:

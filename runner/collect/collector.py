@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from refrl._ranks import ranks
 from refrl.agents.base import Agent, Decision
 from refrl.envs._statistics import Statistics
 from refrl.envs.base import Step, TensorEnv
@@ -51,6 +52,9 @@ class Collector:
         """Before any step is collected."""
         self._inherited = statistics
 
+    def _give_up_envs(self) -> None:
+        """They were left in the middle of a step, so that their state must not be saved."""
+
     def _log_recent_return(self) -> None:
         if self.means:
             self.means._recent = []
@@ -80,6 +84,7 @@ class Stepper:
     def __init__(self, env: TensorEnv, agent: Agent) -> None:
         self.env = env
         self.agent = agent
+        self._is_sound = True
 
     def restart(self, seed: int, counters: Sequence[int] = ()) -> None:
         self.random = RandomStream(derive_seed(seed, "exploration", *counters))
@@ -104,7 +109,7 @@ class Stepper:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "env": self.env.state_dict(),
+            "env": self.env.state_dict() if self._is_sound else None,
             "obs": self.obs,
             "agent_state": self.agent_state,
             "random": self.random.state_dict(),
@@ -114,7 +119,7 @@ class Stepper:
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """False if the envs cannot be restored, and so need new episodes."""
         self.random.load_state_dict(state["random"])
-        if "env" not in state or not self.env.load_state_dict(state["env"]):
+        if state.get("env") is None or not self.env.load_state_dict(state["env"]):
             self.env._start_statistics_from(state.get("statistics", {}))
             return False
         self.obs, self.agent_state = (
@@ -142,7 +147,7 @@ class LocalCollector(Collector):
         self.env = env
         self.buffer = buffer
         self.seed = seed
-        self.stride = env.num_envs * action_repeat
+        self.stride = env.num_envs * action_repeat * ranks.size
         self.tracker = EpisodeTracker(env.num_envs, action_repeat, info_keys)
         self.means = TrainingMeans()
         self.step = 0
@@ -172,6 +177,9 @@ class LocalCollector(Collector):
 
     def _serve_hooks(self, next_call: Any, on_episodes: Any) -> None:
         self.means._on_episodes = on_episodes
+
+    def _give_up_envs(self) -> None:
+        self.stepper._is_sound = False
 
     def _statistics(self) -> Statistics:
         return self.env._statistics()
@@ -230,9 +238,9 @@ class LocalCollector(Collector):
             warn(
                 "The env cannot be restored, so its unfinished episodes are marked as truncated "
                 "and new ones start. Give it state_dict and load_state_dict to continue exactly."
-                if "env" in state
-                else "The checkpoint's envs were shared out among samplers, so unfinished episodes "
-                "are marked as truncated and new ones start."
+                if state.get("env") is not None
+                else "The checkpoint's envs had failed or were shared out among samplers, so "
+                "unfinished episodes are marked as truncated and new ones start."
             )
             self._start_new_episodes()
 

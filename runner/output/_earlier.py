@@ -8,7 +8,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from refrl.runner.console import warn
-from refrl.runner.settings.config import EARLIER, _differences, checked, flatten, plain
+from refrl.runner.settings.config import EARLIER, _differences, _stored, checked, flatten, plain
 
 
 def as_begun(composed: DictConfig) -> DictConfig:
@@ -18,7 +18,7 @@ def as_begun(composed: DictConfig) -> DictConfig:
         return config
     # A folder that cannot be read is refused when it is entered.
     with suppress(yaml.YAMLError, AttributeError, ValueError, OSError):
-        stored = plain(OmegaConf.load(Path(config.out).expanduser() / "config.yaml"))
+        stored = _stored(Path(config.out).expanduser() / "config.yaml")
         kept = plain(composed[EARLIER])
         earlier = checked(OmegaConf.create(plain(OmegaConf.merge(plain(composed), kept))))
         length_moved = stored.get("steps") == earlier.steps != config.steps

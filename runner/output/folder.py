@@ -1,8 +1,11 @@
 """The run's folder: which run it holds, and its text files. It does not import torch."""
 
+import codecs
 import itertools
 import json
+import math
 import os
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
@@ -13,8 +16,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
+from refrl.runner.console import warn
 from refrl.runner.settings.collector import algorithm_changes
-from refrl.runner.settings.config import _differences, plain
+from refrl.runner.settings.config import _differences, _stored, plain
 
 # Of config.yaml, summary.json and each row of metrics.jsonl.
 FORMAT_VERSION = 1
@@ -38,14 +42,15 @@ class RunFolder:
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
-        self._made = [p for p in (self.path, *self.path.parents) if not p.exists()]
-        self._made += [] if self.config.out else [self.path]
         try:
+            self._made = [p for p in (self.path, *self.path.parents) if not p.exists()]
+            self._made += [] if self.config.out else [self.path]
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
         except Timeout:
             raise InputError(
-                f"Another process is training in {self.path}. Give another out."
+                f"Another process is training in {self.path}. Give another out. If none is, as "
+                f"after a kill on a file system with no flock, remove {self._lock.lock_file}"
             ) from None
         except OSError as error:
             raise InputError(
@@ -67,6 +72,9 @@ class RunFolder:
                 if folder.is_dir() and not any(folder.iterdir()):
                     folder.rmdir()
 
+    def _has_checkpoint(self) -> bool:
+        return self.checkpoint.exists()
+
     def finished_summary(self) -> dict[str, Any] | None:
         """The summary, if the run has already gone as far as the config asks."""
         summary = self.stored_summary()
@@ -82,17 +90,26 @@ class RunFolder:
                 )
         return summary if done and (self.experience is None or self.experience.exists()) else None
 
-    def start(self, metrics_bytes: int) -> None:
-        """Write the config, and drop the rows that were logged after the checkpoint."""
+    def start(self, metrics_bytes: int, step: float = math.inf) -> None:
+        """Write the config, and drop the rows that were logged after the checkpoint at `step`."""
         text = f"# refrl config, format version {FORMAT_VERSION}\n{OmegaConf.to_yaml(self.config)}"
         with replacing(self._config) as file:
             file.write(text.encode())
         self.metrics.touch()
-        os.truncate(self.metrics, min(metrics_bytes, self.metrics.stat().st_size))
+        data = self.metrics.read_bytes()
+        whole = _whole_rows(data[:metrics_bytes], step)
+        if len(whole) == metrics_bytes:
+            return os.truncate(self.metrics, metrics_bytes)
+        warn(
+            f"{self.metrics} has changed since the checkpoint. Its whole rows are kept, and any "
+            "that it has lost cannot be logged again."
+        )
+        with replacing(self.metrics) as file:
+            file.write(_whole_rows(data, step))
 
     def append_metrics(self, row: dict[str, Any]) -> None:
         try:
-            with self.metrics.open("a", encoding="utf-8") as file:
+            with self.metrics.open("a", encoding="utf-8", newline="") as file:
                 file.write(json.dumps(row) + "\n")
         except OSError as error:
             raise RefrlError(
@@ -143,9 +160,15 @@ class RunFolder:
                     )
             return
         try:
-            differing = _differences(plain(OmegaConf.load(self._config)), plain(self.config))
-        except (yaml.YAMLError, AttributeError, ValueError, OSError):
+            stored = _stored(self._config)
+            differing = _differences(stored, plain(self.config))
+            int(stored["steps"]), dict(stored["collector"]), stored["buffer"].get("save")
+        except (yaml.YAMLError, AttributeError, ValueError, OSError, KeyError, TypeError):
             raise InputError(f"{self._config} is not a run's config. Give another out.") from None
+        summary = self.stored_summary()
+        extended = summary.get("status") == "finished" and summary["step"] < self.config.steps
+        if extended and self.config.schedule_steps:  # It goes on with a new schedule.
+            differing.pop("schedule_steps", None)
         differences = [f"  {key}: {a} there, {b} here" for key, (a, b) in differing.items()]
         if differences:
             more = [f"  and {len(differences) - 8} more"] if len(differences) > 8 else []
@@ -161,9 +184,20 @@ class RunFolder:
 
 def read_summary(folder: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / "summary.json").read_text(encoding="utf-8")))
+        summary = dict(json.loads((folder / "summary.json").read_bytes()))
     except (OSError, ValueError, TypeError):
-        return {}  # The checkpoint decides.
+        summary = {}
+    is_whole = type(summary.get("step")) is int and type(summary.get("status")) is str
+    lacks_score = summary.get("status") == "finished" and "eval_return" not in summary
+    return summary if is_whole and not lacks_score else {}  # Or the checkpoint decides.
+
+
+def _whole_rows(data: bytes, last_step: float) -> bytes:
+    rows = []
+    for line in data.removeprefix(codecs.BOM_UTF8).splitlines():
+        with suppress(ValueError, KeyError, TypeError):
+            rows += [line + b"\n"] * (json.loads(line)["step"] <= last_step)
+    return b"".join(rows)
 
 
 def _score_of(summary: dict[str, Any]) -> float | None:

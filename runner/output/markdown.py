@@ -1,5 +1,6 @@
 """Markdown tables that also line up on a terminal."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -7,8 +8,13 @@ def markdown_table(
     header: Sequence[str], rows: Sequence[Sequence[object]], last_width: int | None = None
 ) -> str:
     """A last column that may be long is padded to no more than `last_width`."""
-    cells = [[" ".join(str(x).split()).replace("|", r"\|") for x in row] for row in (header, *rows)]
+    cells = [[_as_text(x).replace("|", r"\|") for x in row] for row in (header, *rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     widths[-1] = min(widths[-1], last_width or widths[-1])
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def _as_text(value: object) -> str:
+    """On one line, and with nothing in it that would become a tag, a link or an image."""
+    return re.sub(r"(\\*)(<(?=[\w/!?])|\](?=\())", r"\1\1\\\2", " ".join(str(value).split()))

@@ -1,7 +1,7 @@
 """All that a run leaves behind and shows: metrics, checkpoints, the summary and wandb."""
 
 import copy
-import secrets
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -20,7 +20,7 @@ from refrl.runner.collect.episodes import RECENT, RECENT_EPISODES
 from refrl.runner.console import ProgressDisplay, say
 from refrl.runner.output.folder import FORMAT_VERSION, RunFolder
 from refrl.runner.output.provenance import hardware, provenance
-from refrl.runner.output.wandb_log import WandbLog, resolve_mode
+from refrl.runner.output.wandb_log import WandbLog, _new_id, resolve_mode
 from refrl.runner.policies.policy import POLICY, policy_contents
 from refrl.runner.settings.config import plain
 
@@ -55,15 +55,16 @@ class RunRecord:
         self._stop_at: int | None = None  # Where a hook has moved the run's end.
         self._wandb_mode = resolve_mode(config.wandb.mode)
         # A run that was killed before its first checkpoint has its id in the summary alone.
-        self._wandb_id = folder.stored_summary().get("wandb_id") or secrets.token_hex(6)
+        self._wandb_id = folder.stored_summary().get("wandb_id") or _new_id()
         self._best: dict[str, Any] | None = None  # The contents of best_policy.pt.
         self._earlier_seconds = 0.0
         self._metrics_bytes = 0
+        self._metrics_step = math.inf  # The checkpoint's last whole report.
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """However the block ends, the summary says so and wandb is closed."""
-        self.folder.start(self._metrics_bytes)
+        self.folder.start(self._metrics_bytes, self._metrics_step)
         self._write_best()  # An evaluation that came after the checkpoint no longer counts.
         self._provenance = provenance(self.env.device)
         self._wandb = WandbLog(self.config, self._wandb_mode, self.folder.path, self._wandb_id)

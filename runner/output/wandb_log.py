@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +17,29 @@ from refrl.runner.console import say, warn
 from refrl.runner.output.folder import run_name
 from refrl.runner.settings.collector import ALGORITHMIC
 from refrl.runner.settings.config import experiment, plain
+from refrl.runner.settings.launch import in_sweep
 
 TIMEOUT_SECONDS = 60
 
 
 def resolve_mode(setting: str) -> str:
-    """`auto` follows WANDB_MODE, and otherwise is online only when logged in. It asks no server."""
+    """`auto` follows wandb's own setting, but is online only when logged in. It asks no server."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # wandb would send these even offline.
     if setting == "auto":
-        setting = os.environ.get("WANDB_MODE", "").replace("dryrun", "offline")
-        if setting not in ("online", "offline", "disabled"):
-            return "online" if _logged_in() else "offline"
+        own = _own_settings().mode
+        if own == "disabled":
+            return own
+        if own in ("offline", "dryrun"):
+            return "offline"
+        setting = "online" if "WANDB_MODE" in os.environ or _logged_in() else "offline"
     if setting == "online" and not _logged_in():
         raise InputError("wandb.mode=online needs an account. Run `wandb login`, or use offline.")
     return setting
+
+
+def _new_id() -> str:
+    """The jobs of a sweep cannot share the one that the environment gives."""
+    return (not in_sweep() and os.environ.get("WANDB_RUN_ID")) or secrets.token_hex(6)
 
 
 def group_name(config: DictConfig) -> str:
@@ -67,6 +78,7 @@ class WandbLog:
                 break
             except Exception as error:
                 warn(f"wandb could not start {self.mode}: {error}")
+                _tear_down()  # Or the next try would find its run's id in use.
 
     def _log(self, row: dict[str, Any], video: Path | None) -> None:
         if self._run is not None:
@@ -85,19 +97,27 @@ class WandbLog:
         run, self._run = self._run, None
         try:
             run.summary.update(summary)
+            if summary["status"] == "interrupted":
+                run.mark_preempting()
             run.finish(exit_code=int(summary["status"] != "finished"))
+            uploaded = self.mode == "online"
         except Exception as error:
             warn(f"wandb could not finish: {error}")
-        if self.mode == "offline":
-            runs = f"{shlex.quote(str(self.folder / 'wandb'))}/offline-run-*"
-            say(f"wandb ran offline. To upload: wandb login && wandb sync {runs}")
-        else:
+            uploaded = False
+        folder = shlex.quote(str(self.folder / "wandb"))
+        if uploaded:
             say(f"wandb: {run.url}")
+        elif self.mode == "offline":
+            say(f"wandb ran offline. To upload: wandb login && wandb sync {folder}/offline-run-*")
+        else:
+            piece = shlex.quote(str(Path(run.dir).parent))
+            say(f"To upload the rest: wandb sync --include-online {piece}")
 
     def _start(self, config: DictConfig, run_id: str) -> Any:
         offline = self.mode == "offline"
         import wandb
 
+        own = _own_settings()
         # Offline means no network, and wandb's look at the machine may ask a metadata server.
         quiet: dict[str, Any] = {"x_disable_stats": True, "x_disable_machine_info": True}
         settings = wandb.Settings(
@@ -105,20 +125,22 @@ class WandbLog:
             console="off",
             init_timeout=TIMEOUT_SECONDS,
             finish_timeout=TIMEOUT_SECONDS,
+            finish_timeout_raises=True,
             **(quiet if offline else {}),
         )
         run = wandb.init(
             mode="offline" if offline else "online",
             id=run_id,
-            resume=None if offline else "allow",
+            resume="allow",  # Offline too, or an upload would put each piece over the last.
             reinit="create_new",
             dir=self.folder,
-            config=plain(config),
-            project=config.wandb.project,
+            # `wandb agent` puts its own values at the top, where `agent` would replace a section.
+            config={"refrl": plain(config)} if own.sweep_id else plain(config),
+            project=config.wandb.project or own.project or "refrl",
             entity=config.wandb.entity,
-            group=config.wandb.group or group_name(config),
-            name=config.wandb.name or f"{run_name(config)}-seed{config.seed}",
-            tags=list(config.wandb.tags),
+            group=config.wandb.group or own.run_group or group_name(config),
+            name=config.wandb.name or own.run_name or f"{run_name(config)}-seed{config.seed}",
+            tags=list(config.wandb.tags) or None,
             settings=settings,
         )
         # Unlike wandb's own step, this axis may go back, as it does when a run is continued.
@@ -128,14 +150,46 @@ class WandbLog:
         return run
 
 
+def _own_settings() -> Any:
+    """From wandb's files and the environment, which loses any value that wandb would raise at."""
+    import wandb
+
+    if "WANDB_MODE" in os.environ:
+        os.environ["WANDB_MODE"] = os.environ["WANDB_MODE"].strip().lower()
+    settings = wandb.Settings()
+    try:
+        settings.update_from_system_settings()
+    except ValueError as error:
+        warn(f"wandb's settings file is not valid, so wandb stays offline: {error}")
+        settings.mode = "offline"
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        if not (value := os.environ.pop(name)):
+            continue
+        try:
+            settings.update_from_env_vars({name: value})
+            os.environ[name] = value
+        except (ValueError, wandb.Error):
+            # Nothing is uploaded on a guess.
+            warn(f"wandb does not accept the value of {name}, so it stays offline.")
+            os.environ["WANDB_MODE"] = "offline"
+            return _own_settings()
+    return settings
+
+
+def _tear_down() -> None:
+    import wandb
+
+    if wandb.run is None:  # The user's program may have a run of its own.
+        with suppress(Exception):
+            wandb.teardown()
+
+
 def _logged_in() -> bool:
     """From the environment and the saved credentials alone. `wandb.login` would go online."""
     import wandb
     from wandb.sdk.lib import wbauth
 
-    settings = wandb.Settings()
-    settings.update_from_system_settings()
-    settings.update_from_env_vars(dict(os.environ))
+    settings = _own_settings()
     try:
         credentials = wbauth.authenticate_session(
             host=settings.base_url, source="refrl", prompt=False, verify=False, update_session=False

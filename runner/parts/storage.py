@@ -1,6 +1,5 @@
 """Makes the run's buffer: no larger than the run can fill, and where it fits."""
 
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -15,6 +14,8 @@ from refrl.envs.base import TensorEnv
 from refrl.errors import InputError
 from refrl.nested import Nest
 from refrl.randomness import derive_seed
+from refrl.runner._cgroups import cgroup_room as cgroup_room
+from refrl.runner._cgroups import memory_room
 from refrl.runner.console import say
 from refrl.runner.parts._goals import goal_arguments
 from refrl.runner.parts._loading import load_files as load_files
@@ -98,8 +99,7 @@ def place(needed: int, setting: str, learner: torch.device) -> torch.device:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    group = _own_cgroup()
-    return min([psutil.virtual_memory().available, *(cgroup_room(group) if group else [])])
+    return min([psutil.virtual_memory().available, *memory_room()])
 
 
 def size_text(size: float) -> str:
@@ -115,23 +115,3 @@ def _rows_of_run(config: DictConfig, window: int) -> int:
     envs = config.env.num_envs
     decisions = 0 if config.offline else -(-config.steps // (envs * config.env.action_repeat))
     return envs * max(2 * decisions, window + 2)
-
-
-def _own_cgroup() -> Path | None:
-    try:
-        return Path(
-            "/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().split("0::/")[1].strip()
-        )
-    except (OSError, IndexError):
-        return None
-
-
-def cgroup_room(own: Path) -> list[int]:
-    """What each memory limit of a container or a cluster job leaves, under Linux's cgroup v2."""
-    room = []
-    for group in (own, *own.parents):
-        limit = group / "memory.max"
-        if limit.is_file() and (text := limit.read_text().strip()) != "max":
-            usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-            room.append(int(text) - int(usage["anon"]))
-    return room

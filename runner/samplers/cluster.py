@@ -1,6 +1,8 @@
 """Starts a Ray on this machine alone, or joins a cluster."""
 
+import json
 import math
+import os
 import socket
 import sys
 import tempfile
@@ -43,7 +45,11 @@ def _join(config: DictConfig, stack: ExitStack) -> None:
         if address != "auto":  # Ray would keep trying for many minutes.
             host, _, port = address.removeprefix("ray://").rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
-        _local_ray.init(stack, address=address, runtime_env={"working_dir": str(folder)})
+        # `ray job submit --working-dir` has shipped the code, and Ray refuses a second folder.
+        job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+        shipped = "working_dir" in (job.get("runtime_env") or {})
+        own = {} if shipped else {"working_dir": str(folder)}
+        _local_ray.init(stack, address=address, runtime_env=own)
     except (OSError, OverflowError, RuntimeError, RayError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at collector.address={address}: {error}\nGive the "

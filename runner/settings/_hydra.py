@@ -61,5 +61,12 @@ def intercept(load_file: Callable[..., Any], compose: Callable[..., Any]) -> Non
     def load_configuration(*arguments: Any, **options: Any) -> Any:
         return compose(partial(load_all, *arguments, **options))
 
+    def initialize_sources(self: ConfigRepository, path: Any) -> None:
+        """Hydra looks in --config-dir last, so that our file would hide the user's."""
+        initialize(self, path)
+        self.sources.sort(key=lambda source: source.provider != "command-line")
+
+    initialize = ConfigRepository.initialize_sources
+    ConfigRepository.initialize_sources = initialize_sources  # type: ignore[method-assign, assignment]
     ConfigRepository.load_config = load_config  # type: ignore[method-assign]
     ConfigLoaderImpl.load_configuration = load_configuration  # type: ignore[method-assign]

@@ -22,17 +22,17 @@ from refrl.envs._families import family_of
 from refrl.envs.names import DMC_TASKS, check_id, known_ids
 from refrl.errors import InputError, RefrlError, did_you_mean
 from refrl.runner.settings import _hydra, _inheritance
+from refrl.runner.settings._typed import as_typed
 from refrl.runner.settings.config import plain, unknown_key
 from refrl.runner.settings.launch import CONFIG_FOLDER
 from refrl.runner.settings.yaml_files import FileConfigSource
 
-HYDRA_ERRORS = (HydraException, OmegaConfBaseException, ValueError)
+HYDRA_ERRORS = (HydraException, OmegaConfBaseException, ValueError, RecursionError)
 # The extra that brings each of Hydra's plugins.
 EXTRAS = {
     "hydra/launcher/joblib": "sweeps",
     "hydra/launcher/submitit_local": "sweeps",
     "hydra/launcher/submitit_slurm": "sweeps",
-    "hydra/sweeper/optuna": "sweeps",
     "hydra/launcher/ray": "ray",
 }
 
@@ -90,6 +90,7 @@ def config_loader(overrides: list[str], config_dir: Path | None = None) -> Confi
 
 def compose(overrides: list[str]) -> DictConfig:
     """The config that `train.py` would be given with these overrides."""
+    overrides = as_typed(overrides)
     composed = config_loader(overrides).load_configuration("config", overrides, RunMode.RUN)
     return without_hydra(composed)
 
@@ -121,6 +122,11 @@ def explained() -> Iterator[None]:
 def explain(error: Exception) -> str:
     """Hydra's complaint, in terms of what the user typed."""
     text = str(error)
+    if isinstance(error, RecursionError):
+        return (
+            "A `defaults` list or an interpolation leads back to itself. A file that extends one "
+            "of refrl's needs another name than that one."
+        )
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         if (name := error.missing_cfg_file.removeprefix("env/")) != error.missing_cfg_file:
             try:

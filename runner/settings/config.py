@@ -1,17 +1,22 @@
 """Resolves and checks a composed config. Only its last step imports classes, and so torch."""
 
+import copy
+import re
+from contextlib import suppress
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import Container, DictConfig, OmegaConf
+from omegaconf import Container, DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from refrl.envs._scores import RAW_SCORE, REMARKS, SCORE
 from refrl.envs.names import check_id, known_ids
 from refrl.errors import InputError, did_you_mean
-from refrl.keys import COUNT, either, whole
+from refrl.keys import COUNT, FLAG, either, whole
 from refrl.runner.settings._classes import annotated, with_target
+from refrl.runner.settings._limits import check_limits
 from refrl.runner.settings.collector import check_collector
 from refrl.runner.settings.launch import CONFIG_FOLDER, chosen, in_sweep
 from refrl.runner.settings.rules import RULES, _applied
@@ -52,6 +57,7 @@ SWEEP_RULES = {
     "launcher.jobs": either(COUNT, "auto"),
     "sweep.trials": COUNT,
     "sweep.seed": whole(0),
+    "sweep.prune": FLAG,
 }
 
 
@@ -77,7 +83,7 @@ def checked(composed: DictConfig) -> DictConfig:
     for key, value in values.items():
         *sections, name = key.split(".")
         reduce(lambda parent, section: parent.setdefault(section, {}), sections, tree)[name] = value
-    config = OmegaConf.create(tree | {"hooks": tree.get("hooks") or None})
+    config = OmegaConf.create(_escaped(tree) | {"hooks": _escaped(tree.get("hooks")) or None})
     _check_names(config)
     _check_paper(config)
     _check_env(config)
@@ -87,6 +93,7 @@ def checked(composed: DictConfig) -> DictConfig:
     if "length" in config.buffer:  # The capacity decides, if it was given directly.
         config.buffer.length = -(-config.buffer.capacity // config.env.num_envs)
     _apply_annotations(config)
+    check_limits(flatten({"agent": plain(config.agent)}))
     OmegaConf.set_struct(config, True)
     OmegaConf.set_readonly(config, True)
     return config
@@ -98,12 +105,38 @@ def sweep_settings(composed: DictConfig) -> dict[str, Any]:
     return _apply_rules(flatten(plain(sections)))
 
 
+def _with(config: DictConfig, values: dict[str, Any]) -> DictConfig:
+    config = copy.deepcopy(config)
+    with read_write(config), open_dict(config):
+        for key, value in values.items():
+            OmegaConf.update(config, key, _escaped(value), merge=False)
+    return config
+
+
 def task_label(config: DictConfig) -> str:
     return "+".join(config.env.tasks) or config.env.id
 
 
 def plain(config: Container) -> Any:
-    return OmegaConf.to_container(config)
+    """A checked config has no interpolation left, and resolving it only undoes `_escaped`."""
+    return OmegaConf.to_container(config, resolve=bool(OmegaConf.is_readonly(config)))
+
+
+def _escaped(value: Any) -> Any:
+    """So that text which holds a ${ is not interpolated again."""
+    if isinstance(value, dict):
+        return {key: _escaped(x) for key, x in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _stored(file: Path) -> Any:
+    """The plain values of a run's config.yaml."""
+    config = OmegaConf.load(file)
+    with suppress(OmegaConfBaseException):  # Version 1 did not escape its text.
+        return OmegaConf.to_container(config, resolve=True)
+    return plain(config)
 
 
 def flatten(section: Any, prefix: str = "") -> dict[str, Any]:
@@ -197,7 +230,9 @@ def _apply_rules(values: dict[str, Any]) -> dict[str, Any]:
             raise InputError("Give each hook a name, as in +hooks.NAME._target_=module.Class")
         if key not in (*rules, "hooks") and not key.startswith(OPEN_SECTIONS):
             raise InputError(unknown_key(key))
-    return {k: _applied(rules[k], k, v) if k in rules else v for k, v in values.items()}
+    values = {k: _applied(rules[k], k, v) if k in rules else v for k, v in values.items()}
+    check_limits(values)
+    return values
 
 
 def _apply_annotations(config: DictConfig) -> None:

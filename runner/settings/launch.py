@@ -1,6 +1,7 @@
 """How this run was launched: the command, and the files that Hydra chose."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -11,11 +12,11 @@ from hydra.types import RunMode
 
 from refrl.errors import InputError
 from refrl.runner.settings._hydra import get_args_parser
+from refrl.runner.settings.yaml_files import _CONFIG_FOLDER, find_yaml
 from refrl.runner.settings.yaml_files import SUFFIXES as SUFFIXES
 from refrl.runner.settings.yaml_files import FileConfigSource as FileConfigSource
-from refrl.runner.settings.yaml_files import find_yaml
 
-CONFIG_FOLDER = Path(__file__).resolve().parents[2] / "configs"
+CONFIG_FOLDER = _CONFIG_FOLDER
 
 
 def in_sweep() -> bool:
@@ -61,4 +62,6 @@ def run_command_line(overrides: list[str]) -> str:
 
 
 def _program() -> list[str]:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return ["torchrun", f"--nproc-per-node={os.environ['LOCAL_WORLD_SIZE']}", sys.argv[0]]
     return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else [Path(sys.argv[0]).name]

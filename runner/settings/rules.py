@@ -33,6 +33,12 @@ BACKEND = one_of(*BACKENDS)
 _WRAPPERS = list_of(
     Rule("a wrapper", lambda x: isinstance(x, str | dict)), "[module:Name]", or_single=True
 )
+_PROJECT = Rule(
+    "a name of at most 128 characters, with none of / \\ # ? % :",
+    lambda x: TEXT.accepts(x) and bool(re.fullmatch(r"[^/\\#?%:]{1,128}", str(x))),
+    str,
+)
+_TAG = Rule("a tag", lambda x: TEXT.accepts(x) and len(str(x)) <= 64, str)
 _READINGS = one_of("auto", "vector", "one_hot", "image", "board")
 
 RULES: dict[str, Rule] = {
@@ -92,11 +98,13 @@ RULES: dict[str, Rule] = {
     "checkpoint.every": COUNT,
     "checkpoint.buffer": FLAG,
     "wandb.mode": one_of("auto", "online", "offline", "disabled"),
-    "wandb.project": TEXT,
+    "wandb.project": either(_PROJECT, None),
     "wandb.entity": either(TEXT, None),
     "wandb.group": either(TEXT, None),
     "wandb.name": either(TEXT, None),
-    "wandb.tags": list_of(TEXT, "[baseline,small]", or_single=True),
+    "wandb.tags": list_of(
+        _TAG, "[baseline,small], with at most 64 characters in a tag", or_single=True
+    ),
     "buffer.device": DEVICE,
     "buffer.save": either(TEXT, None),
     "buffer.load": list_of(TEXT, "[a.pt,b.pt]", or_single=True),
@@ -124,5 +132,6 @@ def _applied(rule: Rule, key: str, value: Any) -> Any:
     if not rule.accepts(value):
         is_text = isinstance(value, str) and value.lower() not in ("true", "false", "null")
         typed = value if is_text else json.dumps(value, default=str)
+        typed = typed if len(typed) <= 200 else f"{typed[:200]}…"
         raise InputError(f"{key}={typed} is not valid. It must be {rule.wanted}.")
     return rule.convert(value)

@@ -4,15 +4,20 @@ import io
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from refrl.errors import InputError
 from refrl.runner.settings import _hydra
+from refrl.runner.settings._yaml_events import with_text_quoted
 
 SUFFIXES = (".yaml", ".yml", ".YAML", ".YML")
+_CONFIG_FOLDER = Path(__file__).resolve().parents[2] / "configs"
+_MOST_BYTES = 1_000_000
 
 
 class FileConfigSource(_hydra.FileConfigSource):
@@ -26,18 +31,24 @@ class FileConfigSource(_hydra.FileConfigSource):
             return super().load_config(config_path)
         if not (text := _decoded(file)).strip():
             raise InputError(f"{file} is empty. Write its settings, or remove it.")
-        stream = io.StringIO(text)
-        stream.name = str(file)  # For YAML's messages.
         try:
+            stream = io.StringIO(text := with_text_quoted(file, text))
+            stream.name = str(file)  # For YAML's messages.
             config = OmegaConf.load(stream)
         except yaml.YAMLError as error:
             tabs = " Indent with spaces, not tabs." if "\\t" in str(error) else ""
             raise InputError(f"{file} is not valid YAML.{tabs}\n{error}") from None
+        except (OmegaConfBaseException, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{file} has a value that cannot be read: {error}") from None
         except OSError:
             config = None
         if config is None or not OmegaConf.is_dict(config):
             raise InputError(f"{file} must hold lines of the form `key: value`.")
         _refuse_misread_values(file, text)
+        if text.startswith("# refrl config, format version"):
+            config = _to_repeat(config)
         # Hydra would miss this line below a comment or a `---`.
         package = re.match(
             r"(?:[ \t]*(?:#.*|%.*|---.*)?\n)*?[ \t]*#\s*@package[ \t]+([^\s#]+)", text
@@ -51,8 +62,18 @@ def find_yaml(folder: str, name: str) -> Path | None:
     return next((file for name in names if (file := Path(folder, name)).is_file()), None)
 
 
+def _to_repeat(stored: Any) -> Any:
+    """A run's config.yaml, for a new run in a new folder."""
+    ours: Any = OmegaConf.load(_CONFIG_FOLDER / "config.yaml")
+    defaults = ["_self_", {"launcher": None}, {"sweep": None}]
+    defaults += [entry for entry in ours.defaults if "override" in str(entry)]
+    return OmegaConf.merge(stored, {"defaults": defaults, "hydra": ours.hydra, "out": None})
+
+
 def _decoded(file: Path) -> str:
     """With Unix line ends. A byte that is not UTF-8 does no harm in a comment."""
+    if file.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{file} is over a megabyte. Keep data in a file of its own.")
     data = file.read_bytes()
     text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
     # Text from a web page may have a code fence, and no-break spaces where YAML needs plain ones.

@@ -6,6 +6,7 @@ import platform
 import torch
 
 from refrl.errors import InputError
+from refrl.runner._cgroups import cpu_quotas
 
 # The networks are small, so more threads than this only contend.
 MOST_THREADS = 8
@@ -30,7 +31,7 @@ def configure_torch(device: str, threads: int | str) -> torch.device:
     """Set this process up for full fp32 on the device that the config names, and return it."""
     resolved = resolve_device(device)
     torch.set_num_threads(
-        threads if isinstance(threads, int) else min(DEFAULT_THREADS, MOST_THREADS)
+        threads if isinstance(threads, int) else min(DEFAULT_THREADS, MOST_THREADS, *cpu_quotas())
     )
     if resolved.type == "cuda":
         torch.cuda.set_device(resolved)

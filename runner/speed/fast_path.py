@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from refrl._attributes import note_as_built
+from refrl.buffers.base import Buffer
 from refrl.errors import InputError
 from refrl.hot import _HotLists, _Mark, _marks_within
 from refrl.runner.speed._faster import Faster
@@ -65,13 +66,14 @@ def accelerate(
         torch._dynamo.config.trace_autograd_ops = True  # The gradient joins the loss's graph.
     tools = Tools(compile, cuda_graphs, backend, must_compile)
     for part in parts:
-        device, marks = part.device, _hot_methods(part)
-        if marks:
+        if marks := _hot_methods(part):
             note_as_built(part)
         for name, mark in marks.items():
+            *path, attribute = name.split(".")
+            owner = reduce(getattr, path, part)
+            # A collector on a GPU may hold a buffer in host memory.
+            device = owner.device if isinstance(owner, Buffer) else part.device
             if tools.compiles(mark, device) or (tools.captures(device) and mark.gpu != "eager"):
-                *path, attribute = name.split(".")
-                owner = reduce(getattr, path, part)
                 vars(owner)[attribute] = Faster(getattr(owner, attribute), mark, device, tools)
 
 

@@ -1,10 +1,9 @@
 """Lets a continued run build the class, hide the keys and use the seeds that it began with."""
 
-import copy
 from typing import Any
 
 from gymnasium import spaces
-from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from omegaconf import DictConfig
 
 from refrl._packing import has_state
 from refrl._remembering import attributes
@@ -14,6 +13,7 @@ from refrl.envs.base import TensorEnv
 from refrl.runner.console import warn
 from refrl.runner.policies.policy import _version_1_class
 from refrl.runner.settings._classes import agent_target
+from refrl.runner.settings.config import _with
 
 
 def with_stored_keys(config: DictConfig, saved: dict[str, Any] | None) -> DictConfig:
@@ -42,11 +42,3 @@ def warn_of_what_is_lacking(agent: Agent, saved: dict[str, Any]) -> None:
     if saved["format_version"] == 1:
         for path in (path for path, value in attributes(agent) if has_state(value)):
             warn(f"The checkpoint is from before {path} was saved, so that starts anew.")
-
-
-def _with(config: DictConfig, values: dict[str, Any]) -> DictConfig:
-    config = copy.deepcopy(config)
-    with read_write(config), open_dict(config):
-        for key, value in values.items():
-            OmegaConf.update(config, key, value, merge=False)
-    return config

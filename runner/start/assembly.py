@@ -2,11 +2,13 @@
 
 import math
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import torch
 from omegaconf import DictConfig
 
+from refrl._ranks import ranks
 from refrl.buffers.experience import _blocks
 from refrl.randomness import derive_seed, seed_globals, separate_globals
 from refrl.runner._hooked import build_hooks
@@ -23,9 +25,12 @@ from refrl.runner.parts.build import (
     example_transition,
 )
 from refrl.runner.parts.storage import build_buffer
+from refrl.runner.ranks import _share
+from refrl.runner.ranks._following import FollowingRecord
+from refrl.runner.ranks._loop import RankLoop
 from refrl.runner.samplers.start import build_specimen, start_collector
 from refrl.runner.settings.collector import whole_episodes
-from refrl.runner.settings.config import plain, task_label
+from refrl.runner.settings.config import _with, plain, task_label
 from refrl.runner.settings.launch import tuned_file
 from refrl.runner.speed import fast_path
 from refrl.runner.speed.cuda_graph import _release_graphs
@@ -34,25 +39,30 @@ from refrl.runner.speed.precision import set_precision
 from refrl.runner.start import _as_built, _judging, _observations
 from refrl.runner.start.init_from import start_from
 from refrl.runner.start.profiling import Profile
-from refrl.runner.start.resume import resume
+from refrl.runner.start.resume import _check_is_this_runs, resume
 
 
 def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loop:
     """A loop that is ready to run. `resources` closes its envs and stops its samplers."""
     remote = config.collector.name == "ray"
-    device = configure_torch(config.device, config.threads)
-    saved = CHECKPOINT.load(folder.checkpoint) if folder.checkpoint.exists() else None
+    own, seed = _share.own_config(config), _share.own_seed(config.seed)
+    device = configure_torch(own.device, config.threads)
+    saved = CHECKPOINT.load(folder.checkpoint) if folder._has_checkpoint() else None
     chosen = saved["choices"] if saved else {}
+    if saved:
+        _check_is_this_runs(saved, config, folder.checkpoint)
 
     seed_globals(derive_seed(config.seed, "globals"))
     backend = chosen.get("backend")
     if backend == "mujoco" and chosen["device"] == "cpu" and device.type == "cuda" and not remote:
         backend = None  # `auto` chooses again. Warp can take the episodes over.
-    build = build_specimen if remote else build_env
-    built = _as_built.with_stored_keys(config, saved)
+    first_env = ranks.rank * own.env.num_envs
+    build: Any = build_specimen if remote else partial(build_env, _first_env=first_env)
+    built = _as_built.with_stored_keys(own, saved)
     env = resources.enter_context(closing(build(built, device, backend)))
     built = _as_built.with_stored_class(built, saved, env)
     agent = _agent_for(built, env)
+    _share.draw_apart(agent, config.seed)
     inherited = start_from(config, agent) if config.init_from and not saved else {}
     inherited = inherited or ({} if saved else statistics_of_files(config))
     set_precision(agent.to(device), config.precision, device)
@@ -60,7 +70,10 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     example = example_transition(eval_env, agent)
     if config.eval.video:  # A renderer that cannot work should say so before training.
         _observations.warn_of_blank_video(eval_env.render())
-    record = RunRecord(config, folder, env)
+    record = (FollowingRecord if ranks.rank else RunRecord)(config, folder, env)
+    if ranks.size > 1:
+        record.choices |= {"ranks": ranks.size, "saves": chosen.get("saves", 0)}
+        say(f"Ranks: {ranks.size}, each with its share of the envs, the buffer and the batch")
     record.choices |= {
         "agent_class": agent._config_target,
         "privileged_keys": list(env.privileged_keys),
@@ -85,7 +98,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         chosen["loaded_rows"] if stored else rows_to_load(config)
     )
     saved_capacity = stored["arguments"]["capacity"] if stored else 0
-    buffer = build_buffer(config, agent, example, loaded, saved_capacity, env)
+    buffer = build_buffer(_with(own, {"seed": seed}), agent, example, loaded, saved_capacity, env)
     if not stored and config.buffer.get("load"):
         load_files(config, filled := getattr(buffer, "demonstrations", buffer), env)
         for block in _blocks(filled) if agent._experience_listeners() and not saved else ():
@@ -93,7 +106,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     hooks = build_hooks(plain(config.hooks) if config.get("hooks") else {})
 
     counting: dict[str, Any] = {
-        "seed": config.seed,
+        "seed": seed,
         "action_repeat": config.env.action_repeat,
         "info_keys": list(config.log.info_keys),
     }
@@ -111,7 +124,8 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
         collector._start_statistics_from(inherited)
     record._statistics = collector._statistics
     evaluator = _judging.evaluator_for(config, eval_env, collector, **counting)
-    loop = Loop(config, agent, buffer, collector, evaluator, record, hooks=hooks)
+    kind = RankLoop if ranks.size > 1 else Loop
+    loop = kind(config, agent, buffer, collector, evaluator, record, hooks=hooks)
     if saved:
         resume(loop, saved)
         _as_built.warn_of_what_is_lacking(agent, saved)

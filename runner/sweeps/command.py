@@ -1,9 +1,11 @@
 """A sweep from start to end. It takes the place of Hydra's multirun, which stops at a bad job."""
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +21,9 @@ from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.console import say
 from refrl.runner.settings._hydra import BasicSweeper, Callbacks
-from refrl.runner.settings.config import GROUPS, sweep_settings
+from refrl.runner.settings._limits import MOST_JOBS
+from refrl.runner.settings._typed import as_typed
+from refrl.runner.settings.config import GROUPS, _escaped, sweep_settings
 from refrl.runner.settings.launch import continue_command
 from refrl.runner.sweeps.jobs import Job, Planner, job_name, key_of
 from refrl.runner.sweeps.launchers import Launcher
@@ -39,6 +43,7 @@ class Sweep:
         typed: list[str],
     ) -> None:
         self._loader, self._config_name, self._task = loader, config_name, task
+        typed = as_typed([*typed, "-m"])[:-1]
         parser = OverridesParser.create(config_loader=loader)
         overrides = parser.parse_overrides(typed)
         try:
@@ -62,10 +67,13 @@ class Sweep:
             context.callbacks.on_multirun_start(config=master, config_name=self._config_name)
             self.search = None
             if master.hydra.sweeper._target_.endswith("OptunaSweeper"):
+                _check_optuna()
                 from refrl.runner.sweeps.search import Search
 
                 self.search = Search(master, context, self._overrides, planner, self.launcher)
-            self.jobs = self.search.jobs if self.search else _grid(self._overrides, planner)
+            self.jobs = (
+                self.search.jobs if self.search else _grid(self._overrides, planner, self.launcher)
+            )
             self._resources = resources.pop_all()
         return self
 
@@ -99,20 +107,26 @@ def _exit_unless_finished(sweep: Sweep) -> None:
         say(f"To continue: {continue_command(sweep.folder)}")
         sys.exit(128 + signal if signal else 1)
     # That some settings diverge is one of a search's findings.
-    expected = {"finished", "diverged"} if search and search.best() else {"finished"}
+    expected = {"finished", "diverged", "pruned"} if search and search.best() else {"finished"}
     if failed := [job.label for job in jobs if job.outcome.status not in expected]:
         more = f", and {len(failed) - 5} more" if len(failed) > 5 else ""
         sys.exit(f"Error: {len(failed)} of {len(jobs)} jobs failed: {'; '.join(failed[:5])}{more}")
 
 
-def _grid(overrides: list[Override], planner: Planner) -> list[Job]:
+def _grid(overrides: list[Override], planner: Planner, launcher: Launcher) -> list[Job]:
     """A job for each combination of the swept values."""
     swept = {o.get_key_element() for o in overrides if o.is_sweep_override()}
     for override in overrides:
         if override.is_interval_sweep():
             raise InputError(f"{override.input_line} needs a search. Add sweep=custom.")
+    if math.prod(map(_count, overrides)) > MOST_JOBS:
+        raise InputError(
+            f"A sweep has at most {MOST_JOBS:,} jobs. Give {', '.join(sorted(swept))} fewer values."
+        )
     jobs = {}
     for lines in BasicSweeper.split_arguments(overrides, None)[0]:
+        if launcher.signal:  # Nothing has started, so there is nothing to save or to show.
+            sys.exit(128 + launcher.signal)
         label = " ".join(line for line in lines if line.partition("=")[0] in swept)
         job = planner.plan(
             list(lines), label or "the only job", lambda lines: job_name(lines, swept)
@@ -124,6 +138,32 @@ def _grid(overrides: list[Override], planner: Planner) -> list[Job]:
     return list(jobs.values())
 
 
+def _count(override: Override) -> int:
+    """Of its values, up to one more than a sweep may have."""
+    if not override.is_discrete_sweep():
+        return 1
+    if override.is_range_sweep():  # It is not written out, as it may have no end in sight.
+        value: Any = override.value()
+        return (
+            math.ceil(min((value.stop - value.start) / value.step, MOST_JOBS + 1))
+            if value.step
+            else MOST_JOBS + 1
+        )
+    return sum(1 for _ in override.sweep_string_iterator())
+
+
+def _check_optuna() -> None:
+    try:
+        is_new = int(metadata.version("optuna").partition(".")[0]) >= 4
+    except metadata.PackageNotFoundError:
+        is_new = False
+    if not is_new:
+        raise InputError(
+            "A search needs Optuna 4 or newer. Uninstall any hydra-optuna-sweeper, and install "
+            "refrl's `sweeps` extra. In a checkout: pip install -e '.[sweeps]'"
+        )
+
+
 def _check(master: DictConfig, overrides: list[Override]) -> None:
     sweep_settings(master)
     if not master.hydra.sweeper._target_.endswith(("BasicSweeper", "OptunaSweeper")):
@@ -131,6 +171,8 @@ def _check(master: DictConfig, overrides: list[Override]) -> None:
     if master.hydra.sweep.subdir != ".":
         raise InputError("refrl names each job's folder itself. Leave out hydra.sweep.subdir.")
     for override in overrides:
+        if override.key_or_group == "seed" and _count(override) > MOST_JOBS:
+            raise InputError(f"A sweep has at most {MOST_JOBS:,} jobs. Give seed fewer values.")
         section = override.key_or_group.partition(".")[0]
         if override.is_sweep_override() and section in ("out", "launcher", "sweep"):
             raise InputError(f"{override.input_line} applies to the whole sweep. Give one value.")
@@ -151,10 +193,13 @@ def _claimed_folder(master: DictConfig) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(f"Another process is sweeping in {folder}. Give another out.") from None
+        raise InputError(
+            f"Another process is sweeping in {folder}. Give another out. If none is, as after a "
+            f"kill on a file system with no flock, remove {lock.lock_file}"
+        ) from None
     except OSError as error:
         raise InputError(f"out={folder} cannot be used: {error}. Give another out.") from None
-    master.hydra.sweep.dir = str(folder.absolute())
+    master.hydra.sweep.dir = _escaped(str(folder.absolute()))
     try:
         yield folder
     finally:

@@ -1,9 +1,11 @@
 """A sweep's jobs: their names, and what is known of each before it is launched."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +16,13 @@ from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.output._earlier import as_begun
 from refrl.runner.output.folder import RunFolder, _score_of
 from refrl.runner.settings.compose import HYDRA_ERRORS, _as_current, explain
-from refrl.runner.settings.config import INCIDENTAL, _anneals
+from refrl.runner.settings.config import INCIDENTAL, _anneals, _escaped
 
 LONGEST_JOB_NAME = 120
 
 
 class Outcome(NamedTuple):
-    status: str  # finished, failed, diverged, interrupted or not run
+    status: str  # finished, failed, diverged, pruned, interrupted or not run
     score: float | None = None  # Only a finished job has one.
     step: int | None = None
     error: str = ""
@@ -36,6 +38,8 @@ class Job:
     folder: Path
     config: DictConfig | None = None  # None if it has a mistake.
     outcome: Outcome = NOT_RUN
+    # Gives its config as it was composed, with the `hydra` section.
+    _compose: Callable[[], DictConfig] | None = field(default=None, repr=False, compare=False)
 
 
 class Planner:
@@ -46,6 +50,7 @@ class Planner:
         self.master = master
         self.folder = folder
         self._savers: dict[Path, Path] = {}  # The folder of the job that has each `buffer.save`.
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
 
     def plan(
         self,
@@ -57,7 +62,8 @@ class Planner:
         """A job whose outcome is `not run` if it has to be launched."""
         job = Job(overrides, label, self.folder / name(overrides))
         try:
-            composed = self.loader.load_sweep_config(self.master, overrides)
+            job._compose = partial(self._compose, overrides)
+            composed = job._compose()
             # The seed is always in the name, so that a sweep can be given more seeds later.
             seed = [] if any(key_of(o) == "seed" for o in overrides) else [f"seed={composed.seed}"]
             job.folder = self.folder / name([*overrides, *seed])
@@ -71,6 +77,19 @@ class Planner:
             job.outcome = Outcome("failed", error=explain(error))
         return job
 
+    def _compose(self, overrides: list[str]) -> DictConfig:
+        """Hydra takes a tenth of a second, so it composes once for all the seeds."""
+        seeds = [line[5:] for line in overrides if re.fullmatch(r"seed=\d{1,18}", line)]
+        shared = tuple(
+            "seed=0" if line[5:] in seeds and key_of(line) == "seed" else line for line in overrides
+        )
+        if shared not in self._composed:
+            self._composed[shared] = self.loader.load_sweep_config(self.master, list(shared))
+        config = copy.deepcopy(self._composed[shared])
+        if seeds:
+            config.seed, config.hydra.overrides.task = int(seeds[-1]), overrides
+        return config
+
     def _claim_experience_file(self, config: DictConfig, folder: Path) -> None:
         file = RunFolder(config).experience
         if file and self._savers.setdefault(file.resolve(), folder) != folder:
@@ -82,7 +101,7 @@ class Planner:
 
 def checked_job(composed: DictConfig, folder: Path) -> DictConfig:
     """The config that a job will have. `composed` still has its `hydra` section."""
-    composed.hydra.runtime.output_dir = str(folder.absolute())
+    composed.hydra.runtime.output_dir = _escaped(str(folder.absolute()))
     composed.hydra.job.id, composed.hydra.job.num = folder.name, 0
     with _as_current(composed) as own:
         return as_begun(own)

@@ -1,30 +1,29 @@
-"""Hands jobs to one of Hydra's launchers, and finds out how each of them ended."""
+"""Starts jobs as places become free, and finds out how each ended. The keys are Hydra's."""
 
 import os
 import secrets
 import shutil
 import signal
 import sys
-import threading
-import traceback
+import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf, open_dict
 
-from refrl.errors import InputError
+from refrl.errors import InputError, RefrlError
 from refrl.runner.console import say, warn
 from refrl.runner.interrupts import Interrupts
-from refrl.runner.settings.config import plain, sweep_settings
+from refrl.runner.settings.config import _escaped, sweep_settings
 from refrl.runner.settings.launch import CONFIG_FOLDER
-from refrl.runner.sweeps import hardware, ray_launcher
-from refrl.runner.sweeps.jobs import Job, Outcome
+from refrl.runner.sweeps import _pools, _slurm, hardware, ray_launcher
+from refrl.runner.sweeps._watcher import SECONDS_BETWEEN_LOOKS, Watcher
+from refrl.runner.sweeps.jobs import NOT_RUN, Job, Outcome, _stored_outcome
 from refrl.runner.sweeps.mailbox import Mailbox
 from refrl.runner.sweeps.worker import Worker
 
@@ -53,18 +52,34 @@ class Launcher:
         self.kind = KINDS.get(self.settings._target_.rpartition(".")[2], "")
         if not self.kind:
             raise InputError("Use launcher=joblib, slurm, submitit_local or ray, or none.")
-        if self.kind == "submitit_slurm" and shutil.which("sbatch") is None:
-            raise InputError("SLURM's sbatch is not on this machine. Use launcher=joblib.")
-        self.on_cluster = self.kind == "submitit_slurm" or (
+        # A job is pruned from outside its process.
+        self._in_process = self.kind == "basic" and not sweep_settings(master).get("sweep.prune")
+        if not (self._in_process or os.name == "posix"):
+            raise InputError("Launchers need a POSIX system. Leave launcher out, or use WSL.")
+        on_slurm = self.kind == "submitit_slurm"
+        if on_slurm:
+            _slurm.check_can_submit(self.settings, folder)
+        self.on_cluster = on_slurm or (
             self.kind == "ray" and not ray_launcher.is_local(self.settings.ray.init)
         )
-        self.mailbox = Mailbox(folder.absolute() / f".mailbox-{secrets.token_hex(4)}")
+        # SLURM's jobs outlive a command, and the next one takes them over.
+        own = "slurm" if on_slurm else secrets.token_hex(4)
+        self.mailbox = Mailbox(folder.absolute() / f".mailbox-{own}")
+        self.mailbox._take_back_stop()
         self._resources = resources
         self._resources.callback(self._remove_mailbox)
         self._interrupts = Interrupts(self.mailbox.ask_to_stop)
         self._resources.enter_context(self._interrupts)
-        self._launched = 0
-        self._all_ended = True
+        if on_slurm:  # A terminal that closes is no reason to stop a cluster's jobs.
+            resources.callback(
+                signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            )
+        self._waiting: deque[Job] = deque()
+        self._running: dict[str, Job] = {}
+        self._taken_over: set[str] = set()
+        self._pool: _pools.Pool | None = None
+        self._has_stopped = False
+        self._launched = -1
 
     @property
     def signal(self) -> int | None:
@@ -83,65 +98,142 @@ class Launcher:
 
     def run(self, jobs: list[Job]) -> None:
         """Launch those that are still to run, and set their outcomes."""
-        for job in jobs:
-            if job.outcome.status != "not run":
-                say(f"Skipping {job.label}: {job.outcome.error or 'it is already finished.'}")
-        waiting = [job for job in jobs if job.outcome.status == "not run"]
-        if not waiting or self.signal:
-            return
         # The finished jobs count too, so that a continued job has as many threads as before.
-        at_once = min(self.jobs_at_once(jobs) or len(jobs), len(jobs))
-        shared = self.kind != "basic" and not self.on_cluster
-        places = self._places(jobs, at_once) if shared else []
-        if not self._launched and self.kind != "basic":
-            self._start(at_once)
-        labels = {job.folder.name: job.label for job in jobs}
-        worker = Worker(
-            self.task, self.kind, self.mailbox, labels, _import_path(), places, os.getpid()
-        )
-        has_a_queue = self.kind in ("joblib", "submitit_slurm") or (self.kind == "ray" and shared)
-        size = len(waiting) if has_a_queue else at_once
-        for first in range(0, len(waiting), size):
-            if not self.signal:
-                self._launch(worker, waiting[first : first + size], at_once)
+        self._add(jobs, len(jobs))
+        while self._unfinished:
+            self._wait()
 
-    def _start(self, at_once: int) -> None:
+    @property
+    def _unfinished(self) -> int:
+        return len(self._waiting) + len(self._running)
+
+    def _add(self, jobs: list[Job], in_all: int) -> None:
+        """`in_all` is the number of the whole sweep's jobs."""
+        has_work = any(job.outcome.status != "finished" and job.config for job in jobs)
+        if has_work and not (self._pool or self._in_process or self.signal):
+            self._open(jobs, min(self.jobs_at_once(jobs) or in_all, in_all))
+        for job in jobs:
+            name = job.folder.name
+            if self._pool and job.config and self._pool.take_over(name):
+                say(f"Waiting for {job.label}, which an earlier command submitted.")
+                job.outcome, self._running[name] = NOT_RUN, job
+                self._taken_over.add(name)
+            elif job.outcome.status == "not run":
+                self._waiting.append(job)
+            else:
+                say(f"Skipping {job.label}: {job.outcome.error or 'it is already finished.'}")
+
+    def _wait(self) -> None:
+        """Fill the free places, and return when a job has ended or a moment has passed."""
+        if self.signal and not self._has_stopped and self._pool:
+            self._has_stopped = True
+            self._pool.stop_waiting_jobs()
+        if self.signal:
+            self._waiting.clear()
+        if self._pool is None:
+            if self._waiting:
+                self._run_here(self._waiting.popleft())
+            return
+        room = min(len(self._waiting), self._pool.room(len(self._waiting), self._at_once))
+        if jobs := [self._waiting.popleft() for _ in range(room)]:
+            try:
+                self._pool.submit(list(map(self._watcher, jobs)))
+                self._running |= {job.folder.name: job for job in jobs}
+            except Exception as error:
+                warn(f"The launcher failed: {error}")
+                for job in jobs:
+                    job.outcome = _pools.launch_failure(error)
+        self._collect()
+
+    def _stop(self, job: Job) -> None:
+        self._waiting = deque(other for other in self._waiting if other is not job)
+        if job.folder.name in self._running:
+            self.mailbox.ask_to_stop(job.folder.name)
+
+    def _is_busy_with(self, job: Job) -> bool:
+        return job.folder.name in self._running or any(job is other for other in self._waiting)
+
+    def _collect(self) -> None:
+        assert self._pool is not None
+        if not (ended := self._pool.ended()):
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+        for name, otherwise in ended.items():
+            job, posted = self._running.pop(name), self.mailbox.read(name)
+            stopped = self.mailbox.asked_to_stop(name)
+            job.outcome = posted or (job.outcome if stopped else otherwise)
+            if name in self._taken_over and not stopped:
+                self._look_again(job)
+            with suppress(OSError):
+                job.folder.rmdir()  # Hydra makes one even for a job that never starts.
+
+    def _look_again(self, job: Job) -> None:
+        """The earlier command may have asked for other steps, or for the job to stop."""
+        assert job.config is not None
+        self._taken_over.remove(job.folder.name)
+        try:
+            job.outcome = _stored_outcome(job.config, retry_diverged=False)
+        except RefrlError as error:
+            job.outcome = Outcome("failed", error=str(error))
+        if job.outcome.status == "not run":
+            self._waiting.append(job)
+
+    def _open(self, jobs: list[Job], at_once: int) -> None:
+        import cloudpickle
+
         say(f"Each job's output goes to {self.folder / 'logs'}")
         os.environ.update(_import_path())
-        if self.kind == "ray":
-            init, remote = plain(self.settings.ray.init), plain(self.settings.ray.remote)
+        self._at_once, self._state = at_once, cloudpickle.dumps(Singleton.get_state())
+        self._shares = [] if self.on_cluster else self._places(jobs, at_once)
+        settings: Any = OmegaConf.to_container(self.settings, resolve=True)
+        if self.kind == "submitit_slurm":
+            settings["array_parallelism"] = min(at_once, settings["array_parallelism"])
+            self._pool = _slurm.Slurm(settings, self.mailbox)
+        elif self.kind == "submitit_local":
+            self._pool = _pools.Submitit(settings)
+        elif self.kind == "ray":
+            init, remote = settings["ray"]["init"], settings["ray"]["remote"]
             self._resources.enter_context(ray_launcher.connected(init, remote, at_once))
+            may_use_gpus = self.on_cluster and _want_gpus(jobs)
+            self._pool = _pools.Futures(ray_launcher._starter(remote, may_use_gpus))
+        else:
+            self._pool = _pools.Futures(_pools.in_thread)
 
-    def _launch(self, worker: Worker, jobs: list[Job], at_once: int) -> None:
-        if self.kind == "joblib":
-            self.settings.n_jobs, self.settings.batch_size = min(at_once, len(jobs)), "1"
-        elif self.kind == "submitit_slurm":
-            self.settings.array_parallelism = min(at_once, self.settings.array_parallelism)
-        plugin = Plugins.instance().instantiate_launcher(self.context, worker, self.master)
-        overrides = [[*job.overrides, *_folder_overrides(job.folder)] for job in jobs]
-        missing = Outcome("failed", error="It left no result. All nodes must share the folder.")
-        try:
-            self._all_ended = False
-            if self.kind == "submitit_local":
-                results = _deaf_to_ctrl_c(lambda: plugin.launch(overrides, self._launched))
-            else:
-                results = plugin.launch(overrides, self._launched)
-            for result in results:
-                if isinstance(result._return_value, Exception):
-                    missing = Outcome("failed", error=str(result._return_value))
-            self._all_ended = True
-        except Exception as error:
-            warn(f"The launcher failed: {error}")
-            reason = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
-            missing = Outcome("failed", error=f"The launcher failed. {reason}")
-            _wait_for_the_others(error)
-        finally:
-            self._launched += len(jobs)
-            for job in jobs:
-                posted = self.mailbox.read(job.folder.name)
-                job.outcome = posted or (job.outcome if self.signal else missing)
-                with suppress(OSError):
-                    job.folder.rmdir()  # Hydra makes one even for a job that never starts.
+    def _run_here(self, job: Job) -> None:
+        self._worker(job)._as_hydras_job(self._composed(job), self.context)
+        job.outcome = self.mailbox.read(job.folder.name) or _pools.NO_RESULT
+        with suppress(OSError):
+            job.folder.rmdir()
+
+    def _watcher(self, job: Job) -> Watcher:
+        import cloudpickle
+
+        self.mailbox.forget(job.folder.name)
+        self.mailbox._take_back_stop(job.folder.name)
+        worker = self._worker(job)
+        message = self._state, cloudpickle.dumps((worker, self._composed(job)))
+        return Watcher(
+            *(job.folder.absolute(), job.label, str(Path.cwd()), self.mailbox),
+            *(worker.variables, worker.places, message),
+        )
+
+    def _worker(self, job: Job) -> Worker:
+        # The other launchers pass the whole environment on, and write their jobs to disk.
+        wandbs = [name for name in os.environ if name.startswith("WANDB_") and self.kind == "ray"]
+        variables = _import_path() | {name: os.environ[name] for name in wandbs}
+        places, labels = self._shares if self._pool else [], {job.folder.name: job.label}
+        return Worker(self.task, self.kind, self.mailbox, labels, variables, places, os.getpid())
+
+    def _composed(self, job: Job) -> DictConfig:
+        config = (
+            job._compose()
+            if job._compose
+            else self.context.config_loader.load_sweep_config(self.master, job.overrides)
+        )
+        with open_dict(config):
+            config.hydra.sweep.dir = _escaped(str(job.folder.parent.absolute()))
+            config.hydra.sweep.subdir = config.hydra.job.id = job.folder.name
+            config.hydra.job.num = self._launched = self._launched + 1
+        return config
 
     def _places(self, jobs: list[Job], at_once: int) -> list[dict[str, str]]:
         """The environment variables of each of the jobs that share this machine."""
@@ -153,14 +245,18 @@ class Launcher:
         return [home | place for place in hardware.share(at_once, hardware.count_cores(), gpus)]
 
     def _remove_mailbox(self) -> None:
-        if self._all_ended:  # Otherwise a job in a queue may have yet to read that it should stop.
+        # Otherwise a job in a queue may have yet to read that it should stop.
+        if not (self._running or any(self.mailbox.path.glob("*.id"))):
             shutil.rmtree(self.mailbox.path, ignore_errors=True)
+
+
+def _want_gpus(jobs: list[Job]) -> bool:
+    return any(job.config.device != "cpu" for job in jobs if job.config)
 
 
 def _usable_gpus(jobs: list[Job]) -> list[str]:
     """Counting them imports torch, which a sweep on the CPU need not wait for."""
-    wanted = any(job.config.device != "cpu" for job in jobs if job.config)
-    return hardware.visible_gpus() if wanted else []
+    return hardware.visible_gpus() if _want_gpus(jobs) else []
 
 
 def _import_path() -> dict[str, str]:
@@ -169,34 +265,3 @@ def _import_path() -> dict[str, str]:
         return {}
     paths = [str(CONFIG_FOLDER.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, paths)))}
-
-
-def _folder_overrides(folder: Path) -> list[str]:
-    parts = {"dir": str(folder.parent.absolute()), "subdir": folder.name}
-    return [
-        f"hydra.sweep.{key}={QuotedString(text, Quote.single).with_quotes()}"
-        for key, text in parts.items()
-    ]
-
-
-def _deaf_to_ctrl_c(launch: Callable[[], Any]) -> Any:
-    """The processes that `launch` starts miss Ctrl-C, at which submitit's would kill their jobs."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            future.set_result(launch())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future.result()
-
-
-def _wait_for_the_others(error: Exception) -> None:
-    """Hydra's submitit launcher raises at the first lost job, and only its frame knows the rest."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_qualname == "BaseSubmititLauncher.launch":
-            for job in frame.f_locals.get("jobs", []):
-                job.wait()

@@ -14,16 +14,17 @@ from refrl.runner.sweeps.jobs import Outcome
 
 @dataclass(frozen=True)
 class Mailbox:
-    """Each command has a new one, so that it never reads an outcome of an earlier command."""
+    """No command reads an outcome that was posted before it launched or took over that job."""
 
     path: Path
 
-    def ask_to_stop(self) -> None:
+    def ask_to_stop(self, name: str = "") -> None:
+        """That job, or else all."""
         self.path.mkdir(parents=True, exist_ok=True)
-        (self.path / "stop").touch()
+        (self.path / f"{name}stop").touch()
 
-    def asked_to_stop(self) -> bool:
-        return (self.path / "stop").exists()
+    def asked_to_stop(self, name: str = "") -> bool:
+        return any((self.path / f"{x}stop").exists() for x in ("", name))
 
     def post(self, name: str, outcome: Outcome) -> None:
         with replacing(self.path / f"{name}.json") as file:
@@ -32,6 +33,9 @@ class Mailbox:
     def read(self, name: str) -> Outcome | None:
         file = self.path / f"{name}.json"
         return Outcome(*json.loads(file.read_text())) if file.exists() else None
+
+    def _take_back_stop(self, name: str = "") -> None:
+        (self.path / f"{name}stop").unlink(missing_ok=True)
 
     def forget(self, name: str) -> None:
         (self.path / f"{name}.json").unlink(missing_ok=True)

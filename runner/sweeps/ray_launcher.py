@@ -1,7 +1,8 @@
-"""Starts or joins the Ray that Hydra's Ray launcher then uses."""
+"""Starts or joins the Ray on which a sweep's jobs run."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -38,3 +39,13 @@ def connected(init: dict[str, Any], remote: dict[str, Any], jobs: int) -> Iterat
                 "Check hydra.launcher.ray.init.address."
             ) from None
         yield
+
+
+def _starter(remote: dict[str, Any], may_use_gpus: bool) -> Callable[[Any], Future[Any]]:
+    """Each job is a task of its own, so one that is lost spares the others."""
+    import ray
+
+    # Ray would otherwise put any number of jobs on a node's first GPU.
+    gpu = {"num_gpus": 1} if may_use_gpus and ray.cluster_resources().get("GPU") else {}
+    task: Any = ray.remote(lambda watcher: watcher()).options(**gpu | remote)
+    return lambda watcher: task.remote(watcher).future()

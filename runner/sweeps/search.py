@@ -1,22 +1,14 @@
-"""A hyperparameter search with Hydra's Optuna sweeper.
+"""A hyperparameter search: Optuna picks each trial's settings, and its jobs give the score."""
 
-The sweeper keeps its study in memory. To continue one, it is run again from the start: the sampler
-repeats the settings in search.json, and the finished jobs give their scores without running.
-"""
-
-import copy
 import json
 import math
-import tempfile
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import optuna
 from hydra.core.override_parser.types import Override
-from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
@@ -27,7 +19,9 @@ from refrl.runner.console import say
 from refrl.runner.settings.compose import HYDRA_ERRORS
 from refrl.runner.settings.config import experiment, plain, sweep_settings
 from refrl.runner.settings.launch import run_command_line
-from refrl.runner.sweeps.jobs import Job, Planner, checked_job, key_of
+from refrl.runner.sweeps._study import PRUNED, Result, Study
+from refrl.runner.sweeps._study import RepeatingSampler as RepeatingSampler
+from refrl.runner.sweeps.jobs import Job, Outcome, Planner, checked_job, key_of
 from refrl.runner.sweeps.launchers import Launcher
 from refrl.runner.sweeps.tables import number, table
 
@@ -49,9 +43,19 @@ class Trial(NamedTuple):
         scores = [job.outcome.score for job in self.jobs if job.outcome.score is not None]
         return fmean(scores) if len(scores) == len(self.jobs) else None
 
+    @property
+    def _result(self) -> Result:
+        """One that fails scores worst, so that the sampler steers away from it."""
+        statuses = {job.outcome.status for job in self.jobs}
+        if PRUNED in statuses:
+            return PRUNED
+        if statuses & {"not run", "interrupted"}:
+            return None
+        return -math.inf if self.score is None else self.score
+
 
 class EndSearch(Exception):
-    pass
+    """No new trial is to start."""
 
 
 class Search:
@@ -73,44 +77,119 @@ class Search:
                 "There is nothing to search. Name a space, as in sweep=sac, or give a range, such "
                 "as 'agent.lr=tag(log,interval(1e-4,1e-2))'."
             )
-        self.sampler_seed = sweep_settings(master).get("sweep.seed", 1)
+        sweeper, settings = master.hydra.sweeper, sweep_settings(master)
+        if sweeper.storage or sweeper.search_space or "seed" not in sweeper.sampler:
+            raise InputError(
+                "A search takes no hydra.sweeper.storage, search_space or grid sampler. It "
+                "continues from its out, and its space is hydra.sweeper.params. For a grid, use -m."
+            )
+        self.sampler_seed = settings.get("sweep.seed", 1)
+        self._count = settings.get("sweep.trials", sweeper.n_trials)
+        self._prunes = settings.get("sweep.prune", False)
         self.file = planner.folder / "search.json"
         self.tried = self._load()
+        space = sorted(swept.values(), key=lambda override: str(override.input_line))
+        self._study = Study(
+            planner.folder / "search.log", master, space, self.sampler_seed, self.tried
+        )
         self.trials: list[Trial] = []
         self.jobs: list[Job] = []
+        self._open: list[Trial] = []  # Those whose jobs the launcher has.
+        self._hopeless: set[int] = set()
+        self._sizes: dict[int, int] = {}  # Of each trial's metrics, when they were last read.
 
     def run(self) -> None:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        with tempfile.TemporaryDirectory() as scratch, suppress(EndSearch):
-            plugin: Any = Plugins.instance().instantiate_sweeper(
-                hydra_context=self.context,
-                task_function=self.launcher.task,
-                config=self._sweeper_config(scratch),
-            )
-            plugin.sweeper.launcher = self
-            plugin.sweeper.sampler = RepeatingSampler(plugin.sweeper.sampler, self.tried)
-            plugin.sweep(self.space)
+        """A new trial starts as soon as a place is free."""
+        typical = Planner(self.planner.loader, self.master, self.planner.folder).plan(
+            self.fixed, "", lambda _: ".typical"
+        )
+        known = deque(self._reopen(typical.config.steps if typical.config else 0))
+        places = self.launcher.jobs_at_once([typical]) or JOBS_AT_ONCE_ON_A_CLUSTER
+        most_open = self.master.hydra.sweeper.n_jobs or math.inf
+        with suppress(EndSearch):
+            while self._open or len(self.trials) < self._count:
+                has_room = self.launcher._unfinished < places and len(self._open) < most_open
+                if has_room and len(self.trials) < self._count:
+                    self._start(known.popleft() if known else self._new_trial())
+                else:
+                    self.launcher._wait()
+                self._look_at_open_trials()
+                self._check_may_go_on()
+        while self.launcher._unfinished:
+            self.launcher._wait()
+        self._look_at_open_trials()
 
     def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
-        """The sweeper takes this for its launcher, and each trial for one job."""
+        """Run trials with the given settings, as a launcher of Hydra's would run jobs."""
         trials = [self._trial(initial_job_idx + i + 1, [*lines]) for i, lines in enumerate(batch)]
-        jobs = [job for trial in trials for job in trial.jobs]
         self.trials += trials
-        self.jobs += jobs
-        if any(job.outcome.status == "not run" for job in jobs):
-            self._save()
-            for trial in trials:
-                say(f"\nTrial {trial.number}: {' '.join(trial.settings)}")
-            self.launcher.run(jobs)
-        if self.launcher.signal or any(job.outcome.status == "interrupted" for job in jobs):
+        self.jobs += (jobs := [job for trial in trials for job in trial.jobs])
+        self.launcher.run(jobs)
+        self._check_may_go_on()
+        return [JobReturn(status=JobStatus.COMPLETED, _return_value=x._result) for x in trials]
+
+    def _reopen(self, steps: int) -> list[Trial]:
+        """The trials of earlier commands, with what their folders now say."""
+        known = [self._trial(i + 1, _lines(x)) for i, x in enumerate(self.tried[: self._count])]
+        for trial, stored in zip(known, self._study.stored, strict=False):
+            if stored == PRUNED and self._prunes:
+                _mark_pruned(trial)
+        self._study.open([x._result for x in known], lambda i: self._curve(known[i]), steps)
+        return known
+
+    def _new_trial(self) -> Trial:
+        trial = self._trial(len(self.trials) + 1, _lines(self._study.ask()))
+        self._save()
+        return trial
+
+    def _start(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        self.jobs += trial.jobs
+        self._open.append(trial)
+        if trial._result is None:
+            say(f"\nTrial {trial.number}: {' '.join(trial.settings)}")
+        if trial._result in (None, -math.inf):  # SLURM may still be running one that is refused.
+            self.launcher._add(trial.jobs, self._count * len(self.seeds))
+
+    def _look_at_open_trials(self) -> None:
+        for trial in list(self._open):
+            if not any(map(self.launcher._is_busy_with, trial.jobs)):
+                self._open.remove(trial)
+                if trial.number in self._hopeless:
+                    _mark_pruned(trial)
+                if (result := trial._result) is not None:
+                    self._study.tell(trial.number - 1, result, self._curve(trial))
+            elif self._prunes and trial.number not in self._hopeless and self._is_hopeless(trial):
+                say(f"Trial {trial.number} is pruned.")
+                self._hopeless.add(trial.number)
+                for job in trial.jobs:
+                    self.launcher._stop(job)
+
+    def _is_hopeless(self, trial: Trial) -> bool:
+        file = trial.jobs[0].folder / "metrics.jsonl"
+        size = file.stat().st_size if file.exists() else 0
+        has_grown, self._sizes[trial.number] = size != self._sizes.get(trial.number, 0), size
+        return has_grown and self._study.is_hopeless(trial.number - 1, self._curve(trial))
+
+    def _curve(self, trial: Trial) -> dict[int, float]:
+        """Its first seed's scores so far. That seed is the same in every trial, and runs first."""
+        file, curve = trial.jobs[0].folder / "metrics.jsonl", {}
+        for line in file.read_bytes().splitlines() if self._prunes and file.exists() else ():
+            with suppress(ValueError, KeyError):  # The last may be half written.
+                row = json.loads(line)
+                curve[row["step"]] = row[
+                    "eval/return" if "eval/return" in row else "train/recent_return"
+                ]
+        return curve
+
+    def _check_may_go_on(self) -> None:
+        ended = [trial for trial in self.trials if not any(trial is x for x in self._open)]
+        statuses = {job.outcome.status for trial in ended for job in trial.jobs}
+        if self.launcher.signal or "interrupted" in statuses:
             raise EndSearch
-        all_failed = all(job.outcome.status == "failed" for job in self.jobs)
-        if all_failed and len(self.trials) >= FAILURES_TO_GIVE_UP:
-            say(f"The search ends, as its first {len(self.trials)} trials have all failed.")
+        if statuses == {"failed"} and len(ended) >= FAILURES_TO_GIVE_UP:
+            say(f"The search ends, as its first {len(ended)} trials have all failed.")
             raise EndSearch
-        # The sampler ignores a trial that fails, but steers away from one that scores worst.
-        scores = [-math.inf if trial.score is None else trial.score for trial in trials]
-        return [JobReturn(status=JobStatus.COMPLETED, _return_value=score) for score in scores]
 
     def best(self) -> Trial | None:
         return next((trial for trial in self._ranked() if trial.score is not None), None)
@@ -122,7 +201,8 @@ class Search:
         rows = [["trial", "mean return", *(line.partition("=")[0] for line in best.settings)]]
         for trial in self._ranked():
             values = [_shortened(line.partition("=")[2]) for line in trial.settings]
-            rows.append([str(trial.number), number(trial.score) or "none", *values])
+            lack = PRUNED if trial._result == PRUNED else "none"
+            rows.append([str(trial.number), number(trial.score) or lack, *values])
         seeds = f"{len(best.jobs)} seeds" if len(best.jobs) > 1 else "one seed"
         return (
             f"{table(rows)}\n\nTrial {best.number} is the best of {len(self.trials)}, with "
@@ -147,26 +227,6 @@ class Search:
             for seed in self.seeds
         ]
         return Trial(number, settings, jobs)
-
-    def _sweeper_config(self, scratch: str) -> DictConfig:
-        config = copy.deepcopy(self.master)
-        sweeper = config.hydra.sweeper
-        if sweeper.storage or sweeper.search_space or "seed" not in sweeper.sampler:
-            raise InputError(
-                "A search takes no hydra.sweeper.storage, search_space or grid sampler. It "
-                "continues from its out, and its space is hydra.sweeper.params. For a grid, use -m."
-            )
-        config.hydra.sweep.dir = scratch  # Its own file of results might call a failure the best.
-        sweeper.params, sweeper.direction = None, "maximize"
-        if sweeper.sampler.seed is None:
-            sweeper.sampler.seed = self.sampler_seed
-        if sweeper.n_jobs < 1:
-            spare = Planner(self.planner.loader, self.master, Path(scratch))
-            typical = spare.plan(self.fixed, "", lambda _: "trial")
-            at_once = self.launcher.jobs_at_once([typical]) or JOBS_AT_ONCE_ON_A_CLUSTER
-            sweeper.n_jobs = max(1, at_once // len(self.seeds))
-        sweeper.n_trials = sweep_settings(self.master).get("sweep.trials", sweeper.n_trials)
-        return config
 
     def _command(self, job: Job) -> str:
         """A single run with the settings of `job`. It names the space's file only if it must."""
@@ -194,12 +254,13 @@ class Search:
             file.write(f"{json.dumps(contents, indent=2)}\n".encode())
 
     def _load(self) -> list[dict[str, Any]]:
-        if not any(self.planner.folder.glob("trial=*/config.yaml")):
+        queued = self.launcher.mailbox.path.glob("*.id")
+        if not (any(self.planner.folder.glob("trial=*/config.yaml")) or any(queued)):
             return []
         try:
             stored = json.loads(self.file.read_text(encoding="utf-8"))
             version, space, seed = stored["format_version"], stored["space"], stored["seed"]
-            tried = list(stored["trials"])
+            tried, version = list(map(dict, stored["trials"])), int(version)
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(
                 f"{self.file} is missing or damaged, so the search cannot continue. Restore it, "
@@ -216,37 +277,14 @@ class Search:
         return tried
 
 
-class RepeatingSampler(optuna.samplers.BaseSampler):
-    """Gives each trial the settings that it had before, and adds those of new ones to `tried`.
+def _lines(settings: dict[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]
 
-    It still draws for the old trials, so that the new ones are those of an unbroken search.
-    """
 
-    def __init__(self, sampler: Any, tried: list[dict[str, Any]]) -> None:
-        self.sampler = sampler
-        self.tried = tried
-
-    def infer_relative_search_space(self, study: Any, trial: Any) -> Any:
-        return self.sampler.infer_relative_search_space(study, trial)
-
-    def sample_relative(self, study: Any, trial: Any, search_space: Any) -> Any:
-        drawn = self.sampler.sample_relative(study, trial, search_space)
-        return {name: self._kept(trial.number, name, value) for name, value in drawn.items()}
-
-    def sample_independent(
-        self, study: Any, trial: Any, param_name: str, param_distribution: Any
-    ) -> Any:
-        drawn = self.sampler.sample_independent(study, trial, param_name, param_distribution)
-        return self._kept(trial.number, param_name, drawn)
-
-    def after_trial(self, study: Any, trial: Any, state: Any, values: Any) -> None:
-        self.sampler.after_trial(study, trial, state, values)
-
-    def _kept(self, number: int, name: str, drawn: Any) -> Any:
-        self.tried.extend({} for _ in range(number + 1 - len(self.tried)))
-        return self.tried[number].setdefault(
-            name, drawn.item() if hasattr(drawn, "item") else drawn
-        )
+def _mark_pruned(trial: Trial) -> None:
+    for job in trial.jobs:
+        if job.outcome.status in ("not run", "interrupted"):
+            job.outcome = Outcome(PRUNED, step=job.outcome.step)
 
 
 def _seed_overrides(seeds: Override | None) -> list[list[str]]:

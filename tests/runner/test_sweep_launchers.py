@@ -1,13 +1,14 @@
 """Real sweeps on each launcher, typed as a user would in a folder of their own."""
 
-import os
 import re
 import shlex
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
+from filelock import FileLock
 from ray_loopback import loopback
 from runs import ROOT, TINY, command, rows, summary, train
 
@@ -43,6 +44,8 @@ class Trouble(gym.Env):
                 os.kill(os.getppid(), signal.SIGUSR2)
             elif self.fault == "kill":
                 os.kill(os.getsid(0), signal.SIGTERM)
+            elif self.fault == "kill_sweep":
+                os.kill(os.getsid(0), signal.SIGKILL)
             while not Interrupts._entered[-1].received:
                 time.sleep(0.01)
         return np.float32(action), float(action[0]), False, False, {}
@@ -73,17 +76,27 @@ sys.modules["torch"] = types.SimpleNamespace(cuda=types.SimpleNamespace(device_c
 hardware.count_cores = lambda: 8
 run_command(task)
 """
-SBATCH = """#!/bin/bash
-cp "$1" submitted.sh
-for task in 0 1 2; do
-    SLURM_JOB_ID=7$task SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task SLURM_PROCID=0 \\
-        SLURM_CPUS_PER_TASK=3 CUDA_VISIBLE_DEVICES=0 bash "$1" >>slurm.log 2>&1 &
-done
-echo "Submitted batch job 7"
-"""
-SRUN = """#!/bin/bash
-while [[ $1 == --* ]]; do [[ $1 == --unbuffered ]] || shift; shift; done
-exec "$@"
+# Trials of another stand-in. The first lasts until the third has begun, and the seventh for ever.
+TRIALS = f"""
+import json, os, pathlib, sys, time
+sys.path.insert(0, {str(ROOT)!r})
+from hydra.core.hydra_config import HydraConfig
+from refrl.runner.cli import run_command
+from refrl.runner.interrupts import Interrupts
+
+def task(config):
+    folder = pathlib.Path(HydraConfig.get().runtime.output_dir)
+    number = int(folder.name[6:9])
+    pathlib.Path(f"began{{number}}").touch()
+    score = -1.0 if number == 7 else float(number)
+    (folder / "metrics.jsonl").write_text(json.dumps({{"step": 50, "eval/return": score}}))
+    while number == 7 or (number == 1 and not os.path.exists("began3")):
+        if Interrupts._entered[-1].received:
+            sys.exit(143)
+        time.sleep(0.01)
+    return score
+
+run_command(task)
 """
 
 
@@ -133,7 +146,7 @@ def test_joblib_survives_a_job_that_is_killed(tmp_path):
 )
 def test_a_signal_saves_the_jobs_and_the_printed_command_continues(tmp_path, launcher, fault, code):
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
-    jobs = 2 if launcher == "joblib" else 1  # With one, joblib would start no worker.
+    jobs = 2 if launcher == "joblib" else 1
     with loopback():
         faults = f"+env.kwargs.fault={fault},none"
         stopped = sweep(f"launcher={launcher}", f"launcher.jobs={jobs}", faults)
@@ -168,13 +181,20 @@ def test_a_job_takes_the_gpu_that_is_free_and_its_share_of_the_cores(monkeypatch
     assert third == second  # The first was still running.
 
 
-def test_slurm_gets_one_array_that_is_warned_of_its_time_limit(tmp_path, monkeypatch):
-    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    for name, text in {"sbatch": SBATCH, "srun": SRUN, "sacct": "#!/bin/sh\n"}.items():
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    assert stand_in_scores("launcher=slurm", "launcher.jobs=2") == [30, 30, 30]
-    script = (tmp_path / "submitted.sh").read_text()
-    for option in ("--array=0-2%2", "--signal=USR2@300", "--time=240"):
-        assert f"#SBATCH {option}\n" in script
+def test_a_trial_starts_when_a_place_is_free_and_a_hopeless_one_is_pruned(tmp_path):
+    pytest.importorskip("optuna")
+    (tmp_path / "trials.py").write_text(TRIALS)
+    search = "sweep=custom agent.tau=interval(0.1,0.2) sweep.trials=7 sweep.prune=true steps=100"
+    line = [sys.executable, "trials.py", *search.split(), "launcher=joblib", "launcher.jobs=2"]
+    output = subprocess.check_output([*line, "device=cpu"], text=True, timeout=300)
+    assert "6 finished, 1 pruned." in output
+    assert re.search(r"\| 7 +\| pruned", output)
+
+
+def test_the_jobs_of_a_killed_sweep_save_and_stop(tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    assert sweep("launcher=joblib", "+env.kwargs.fault=kill_sweep").returncode == -9
+    while summary(folder := job(tmp_path, "kill_sweep"))["checkpoint_step"] != 50:
+        time.sleep(0.1)
+    with FileLock(folder / ".lock", timeout=60):  # The job has then ended.
+        assert summary(folder)["status"] == "interrupted"

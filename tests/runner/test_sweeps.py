@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -171,8 +172,8 @@ def test_a_mistake_in_the_whole_sweep_is_told_once_and_leaves_nothing(sweep, arg
 def test_a_missing_plugin_names_its_extra(sweep, monkeypatch, argument, extra):
     Plugins.instance()  # The installed ones have then stored their configs.
     groups = ConfigStore.instance().repo["hydra"]
-    for group in ("launcher", "sweeper"):
-        monkeypatch.setitem(groups, group, {"basic.yaml": groups[group]["basic.yaml"]})
+    monkeypatch.setitem(groups, "launcher", {"basic.yaml": groups["launcher"]["basic.yaml"]})
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "2.10.1")
     assert f"`{extra}` extra" in sweep(f"-m {argument}").exit
 
 
@@ -209,7 +210,7 @@ class TestSearch:
 
     @pytest.fixture(autouse=True)
     def _optuna(self):
-        pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+        pytest.importorskip("optuna")
 
     @staticmethod
     def peak(config):
@@ -255,6 +256,22 @@ class TestSearch:
         again = sweep(f"{self.SEARCH} sweep.trials=4 seed=1,2 out=s", score)
         assert (again.exit, again.ran, again.table) == (0, [], result.table)
 
+    def test_a_search_of_the_first_release_continues_and_optuna_reads_it(self, sweep):
+        import optuna
+
+        shutil.copytree(Path(__file__).parent / "stored_search", "s")
+        space = "'agent.lr=tag(log,interval(1e-4,1e-2))' agent.hidden=[2],[3] sweep=custom"
+        fixed = "agent=ppo tuned=none steps=20 buffer.length=10 agent.epochs=1 eval.episodes=1"
+        for trials in (3, 4):
+            result = sweep(f"{space} {fixed} env.max_episode_steps=5 sweep.trials={trials} out=s")
+            assert (result.exit, len(result.ran)) == (0, 1)
+        assert result.table["2"] == ["-0.171", "[2]", "0.000153"]
+        journal = optuna.storages.journal.JournalFileBackend("s/search.log")
+        study = optuna.load_study(
+            study_name="search", storage=optuna.storages.JournalStorage(journal)
+        )
+        assert [x.value for x in study.trials] == pytest.approx([-0.1735, -0.171, 10, 10], abs=1e-3)
+
     def test_a_search_whose_first_trials_all_fail_gives_up(self, sweep):
         result = sweep(f"{self.SEARCH} out=s", lambda config: 1 / 0)
         assert (len(result.ran), result.exit[:25]) == (3, "Error: 3 of 3 jobs failed")
@@ -292,7 +309,7 @@ class TestSearch:
 
     def test_the_best_command_of_a_real_search_repeats_its_run(self, sweep):
         tiny = " ".join([*DEFAULTS, *TINY["td3"][1:]])
-        arguments = f"sweep=td3 {tiny} agent.lr=1e30,1e-3 sweep.trials=4 out=s"
+        arguments = f"sweep=td3 {tiny} agent.lr=1e30,1e-3 sweep.trials=4 sweep.seed=2 out=s"
         result = sweep(arguments, task=train)
         assert result.exit == 0
         assert "diverged" in [row[0] for row in result.table.values()]

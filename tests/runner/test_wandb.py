@@ -3,14 +3,20 @@
 import gzip
 import json
 import os
+import re
 import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
+from pathlib import Path
 
+import psutil
 import pytest
-from runs import TINY, command, command_line, compose, rows, summary
+import yaml
+from local_slurm import until
+from runs import ROOT, TINY, command, command_line, compose, rows, summary
 
 from refrl.errors import InputError
 from refrl.runner.output.wandb_log import group_name, resolve_mode
@@ -37,21 +43,60 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body)
         self.server.requests.append(request)
+        self.server.paths.append(self.path)
         self.server.answering.wait()
         project = {"name": "refrl", "entity": {"name": "team"}}
         name = (request.get("variables") or {}).get("name")
+        self.hold(request)
+        run = self.server.runs.get(name)
+        known = run and {
+            **{"id": "1", "name": name, "config": "{}", "summaryMetrics": "{}", "tags": []},
+            **{"historyLineCount": len(run["history"]), "eventsLineCount": 0, "logLineCount": 0},
+            **{"historyTail": json.dumps(run["history"][-1:]), "eventsTail": "[]"},
+            "wandbConfig": '{"t": 1}',
+        }
         data = {
+            **self.as_a_sweeps_server(request),
             "viewer": {"id": "1", "entity": "team", "username": "user", "teams": {"edges": []}},
             "upsertBucket": {"bucket": {"id": "1", "name": name, "project": project}},
-            "model": {"id": "1", **project, "bucket": None},
+            "model": {"id": "1", **project, "bucket": known},
             "serverInfo": {"features": []},
             "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []},
+        }
+        data["project"] = {
+            "sweep": {"id": "1", "name": "s", "state": "RUNNING", "config": self.server.sweep}
         }
         reply = json.dumps({"data": data}).encode()
         self.send_response(self.server.status)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)
+
+    def hold(self, request):
+        """As wandb's server does, it puts lines at the offset that the client gives."""
+        variables = request.get("variables") or {}
+        if "upsertBucket" in request.get("query", ""):
+            run = self.server.runs.setdefault(variables["name"], {"history": []})
+            run |= {key: value for key, value in variables.items() if value}
+        if self.path.endswith("/file_stream"):
+            run = self.server.runs.setdefault(self.path.split("/")[-2], {"history": []})
+            files = request.get("files") or {}
+            if lines := files.get("wandb-history.jsonl"):
+                start = lines["offset"]
+                run["history"][start : start + len(lines["content"])] = lines["content"]
+            if lines := files.get("wandb-summary.json"):
+                run["summary"] = json.loads(lines["content"][-1])
+            run |= {key: request[key] for key in ("exitcode", "preempting") if key in request}
+
+    def as_a_sweeps_server(self, request):
+        if "agentHeartbeat" not in request.get("query", ""):
+            return (
+                {"createAgent": {"agent": {"id": "1"}}}
+                if "createAgent" in request.get("query", "")
+                else {}
+            )
+        commands, self.server.commands = self.server.commands, []
+        return {"agentHeartbeat": {"agent": {"id": "1"}, "commands": json.dumps(commands)}}
 
     def log_message(self, *_):
         pass
@@ -61,6 +106,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.status, server.answering = [], 200, threading.Event()
+        server.runs, server.paths, server.commands, server.sweep = {}, [], [], "{}"
         server.answering.set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
@@ -173,11 +219,151 @@ def test_training_ends_while_the_server_is_silent(tmp_path, monkeypatch, server,
 
 
 @pytest.mark.slow
-def test_a_continued_run_is_the_same_wandb_run(tmp_path):
+def test_a_continued_offline_run_uploads_all_its_rows_in_order(tmp_path, monkeypatch, server):
     overrides = [*TINY["ppo"], "env.wrappers=[run_envs:Signaller]", "wandb.mode=offline", "out=run"]
     # The first process is killed before it has a checkpoint, and the second leaves one.
-    for stop in ("SIGKILL 30", "SIGTERM 70", ""):
-        command(*overrides, cwd=tmp_path, env=os.environ | {"SIGNAL_AT": stop})
-    assert summary(tmp_path / "run")["status"] == "finished"
-    pieces = [file.name for file in (tmp_path / "run").glob("wandb/offline-run-*/*.wandb")]
-    assert pieces == [f"run-{summary(tmp_path / 'run')['wandb_id']}.wandb"] * 3
+    for stop in ("SIGKILL 30", "SIGTERM 120", ""):
+        result = command(*overrides, cwd=tmp_path, env=os.environ | {"SIGNAL_AT": stop})
+    assert not server.requests
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    in_a_shell(result.stdout.split("wandb login && ")[1].splitlines()[0], tmp_path)
+    assert list(server.runs) == [summary(tmp_path / "run")["wandb_id"]]
+    assert held_steps(server) == [50, 100, 150, 200]
+
+
+def in_a_shell(line, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        line, shell=True, cwd=folder, env=os.environ | {"PATH": path}, check=False, timeout=120
+    )
+
+
+def held_steps(server):
+    (run,) = server.runs.values()
+    return [json.loads(line)["step"] for line in run["history"]]
+
+
+def test_wandbs_own_offline_setting_holds(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb" / "settings").write_text("[default]\nmode = offline\n")  # `wandb offline`
+    assert resolve_mode("auto") == "offline"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "mode"),
+    [
+        ("TAGS", "", "online"),
+        ("MODE", "OFFLINE", "offline"),
+        ("MODE", "ofline", "offline"),
+        ("TAGS", "x" * 65, "offline"),
+    ],
+)
+def test_no_variable_of_wandbs_stops_a_run_or_uploads_on_a_guess(monkeypatch, name, value, mode):
+    monkeypatch.setattr(os, "environ", {**os.environ, "WANDB_API_KEY": KEY, f"WANDB_{name}": value})
+    assert resolve_mode("auto") == mode
+
+
+@pytest.mark.parametrize("override", ["wandb.project=team/proj", f"wandb.tags=[{'x' * 65}]"])
+def test_a_name_that_wandb_would_refuse_is_refused_with_the_config(override):
+    with pytest.raises(InputError, match="at most"):
+        checked(compose(override))
+
+
+@pytest.mark.slow
+def test_its_variables_hold_unless_the_config_gives_a_value(tmp_path, monkeypatch, server):
+    variables = {
+        "API_KEY": KEY,
+        "PROJECT": "p",
+        "TAGS": "a,b",
+        "NAME": "n",
+        "RUN_GROUP": "g",
+        "RUN_ID": "id1",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    command(*TINY["ppo"], "wandb.mode=auto", "wandb.name=mine", "out=run", cwd=tmp_path)
+    run = server.runs["id1"]
+    assert [run[x] for x in ("tags", "displayName", "groupName")] == [["a", "b"], "mine", "g"]
+    assert any(x.get("variables", {}).get("project") == "p" for x in server.requests)
+
+
+@pytest.mark.slow
+def test_each_job_of_a_sweep_has_its_own_exit_code(tmp_path, monkeypatch, server):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    command("-m", *TINY["ppo"], "wandb.mode=auto", "agent.lr=1e-3,1e30,1e-4", cwd=tmp_path)
+    assert [run["exitcode"] for run in server.runs.values()] == [0, 1, 0]
+
+
+@pytest.mark.slow
+def test_a_signal_to_every_process_is_a_clean_stop_that_is_marked(tmp_path, monkeypatch, server):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("PAUSE_AT", "120")
+    line = command_line(
+        *TINY["ppo"], "env.wrappers=[run_envs:Pauser]", "wandb.mode=online", "out=run"
+    )
+    with psutil.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        until(lambda: (tmp_path / "paused").exists() and server.runs)
+        for each in (*process.children(recursive=True), process):
+            each.terminate()
+        errors = process.communicate(timeout=120)[1]
+    assert (process.returncode, "Traceback" in errors) == (143, False), errors
+    (run,) = server.runs.values()
+    assert (run["preempting"], run["summary"]["status"], held_steps(server)) == (
+        True,
+        "interrupted",
+        [50, 100],
+    )
+
+
+def hasty(folder, *overrides):
+    """A run that waits only seconds for wandb."""
+    code = "from refrl.runner.output import wandb_log; wandb_log.TIMEOUT_SECONDS = 3\n"
+    (folder / "hasty.py").write_text(f"{code}from refrl.train import main; main()")
+    return [
+        sys.executable,
+        "hasty.py",
+        *command_line(*TINY["ppo"], "wandb.mode=online", "out=run", *overrides)[2:],
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent_from", ["the start", "the middle"])
+def test_what_a_silent_server_missed_is_uploaded_by_the_printed_command(
+    tmp_path, monkeypatch, server, silent_from
+):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setenv("PAUSE_AT", "20")
+    if silent_from == "the start":
+        server.answering.clear()
+    line = hasty(tmp_path, "env.wrappers=[run_envs:Pauser]")
+    with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        until(lambda: silent_from == "the start" or any("/file_stream" in x for x in server.paths))
+        server.answering.clear()
+        (tmp_path / "go").touch()
+        output = process.communicate(timeout=120)[0]
+    server.runs.clear()
+    server.answering.set()
+    in_a_shell(re.search("wandb sync .*", output)[0], tmp_path)
+    assert held_steps(server) == [50, 100, 150, 200]
+
+
+@pytest.mark.slow
+def test_wandb_agent_runs_the_sweep_file_of_the_docs(tmp_path, monkeypatch, server):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    sweep = yaml.safe_load(
+        re.search(r"(?s)```yaml\n(program:.*?)```", (ROOT / "docs/runs.md").read_text())[1]
+    )
+    sweep["program"] = str(ROOT / "train.py")
+    sweep["command"] += [*TINY["ppo"][1:], "threads=1"]
+    values = {"agent": {"value": "ppo"}, "agent.lr": {"value": 0.002}}
+    server.sweep = yaml.safe_dump(sweep)
+    server.commands = [
+        {"type": "run", "run_id": "id2", "program": sweep["program"], "args": values}
+    ]
+    in_a_shell("wandb agent --count 1 team/refrl/s", tmp_path)
+    run = server.runs["id2"]
+    config = json.loads(run["config"])
+    assert (config["agent"]["value"], config["refrl"]["value"]["agent"]["lr"]) == ("ppo", 0.002)
+    assert run["summary"]["status"] == "finished"

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -116,6 +117,47 @@ class OldApi(Counter):
     def step(self, action):
         obs, reward, _, done, info = super().step(action)
         return obs, reward, done, info
+
+
+class _Stateless(gym.Wrapper):
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
+class Pauser(_Stateless):
+    """With PAUSE_AT=50 set, it waits once at that step, for a signal or for the file `go`."""
+
+    steps = 0
+
+    def step(self, action):
+        from refrl.runner.interrupts import Interrupts
+
+        self.steps += 1
+        if str(self.steps) == os.environ.get("PAUSE_AT") and not Path("paused").exists():
+            Path("paused").touch()
+            while not (Interrupts._entered[-1].received or Path("go").exists()):
+                time.sleep(0.05)
+        return super().step(action)
+
+
+class Unruly(_Stateless):
+    """With UNRULY set, its 40th step hangs, exits or prints."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 40 and (deed := os.environ.get("UNRULY")):
+            if deed == "hangs":
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(600)
+            if deed == "exits":
+                sys.exit(0)
+            print("×" * 100_000)
+        return super().step(action)
 
 
 class Signaller(gym.Wrapper):

@@ -1,0 +1,3 @@
+# Optuna has joined this sampler with its TPE.
+defaults:
+  - tpe

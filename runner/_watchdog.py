@@ -1,0 +1,70 @@
+"""Notices an env that does not return, and gets a run that is to stop out of it."""
+
+import signal
+import sys
+import threading
+import traceback
+from types import FrameType
+from typing import Any, Self
+
+from refrl.runner.console import say, warn
+from refrl.runner.interrupts import Interrupts
+
+SECONDS_BETWEEN_LOOKS = 1.0
+LOOKS_TO_WARN = 120
+LOOKS_TO_GIVE_UP = 15  # After a signal. SLURM and torchrun kill 30 seconds after theirs.
+# Nothing else uses it, and it does nothing by default.
+_NUDGE = getattr(signal, "SIGURG", None)
+
+
+class Hung(BaseException):
+    """Raised inside the env's call, which must not take it for an error of its own."""
+
+
+class Watchdog:
+    def __init__(self, interrupts: Interrupts, env: str) -> None:
+        self._interrupts, self._env = interrupts, env
+        self._trainer = threading.current_thread()
+        self._can_nudge = _NUDGE is not None and self._trainer is threading.main_thread()
+        self._ended = threading.Event()
+        self._stuck: FrameType | None = None
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def __enter__(self) -> Self:
+        if _NUDGE and self._can_nudge:
+            self._previous = signal.signal(_NUDGE, self._leave)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()
+        if _NUDGE and self._can_nudge:
+            signal.signal(_NUDGE, self._previous)
+
+    def _watch(self) -> None:
+        trainer: Any = self._trainer.ident
+        call, looks, since_signal = None, 0, 0
+        while not self._ended.wait(SECONDS_BETWEEN_LOOKS):
+            before, call = call, _env_call(sys._current_frames()[trainer])
+            looks = looks + 1 if call is not None and call is before else 0
+            since_signal += bool(self._interrupts.received)
+            if since_signal == 1:
+                say("Stopping: the run saves as soon as its current step has ended.")
+            if looks == LOOKS_TO_WARN:
+                warn(f"The env {self._env} has not returned for minutes. Ctrl-C saves and stops.")
+            if min(looks, since_signal) == LOOKS_TO_GIVE_UP and _NUDGE and self._can_nudge:
+                self._stuck = call
+                signal.pthread_kill(trainer, _NUDGE)
+
+    def _leave(self, _: int, frame: FrameType | None) -> None:
+        if self._stuck is not None and _env_call(frame) is self._stuck:
+            raise Hung
+
+
+def _env_call(innermost: FrameType | None) -> FrameType | None:
+    """The last of refrl's own frames, if it is one that calls an env or waits for one."""
+    for frame, _ in traceback.walk_stack(innermost) if innermost else ():
+        if (module := frame.f_globals.get("__name__", "")).startswith("refrl."):
+            return frame if module.startswith("refrl.envs.") else None
+    return None

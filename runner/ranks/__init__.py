@@ -1,0 +1,1 @@
+"""Trains one agent on several processes, each of which runs the whole loop on its share."""

@@ -1,0 +1,88 @@
+"""The loop of one rank among several: it agrees with the others wherever they could part."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from refrl._packing import digest
+from refrl._ranks import from_all_ranks, objects_of_all_ranks, ranks
+from refrl.errors import RefrlError
+from refrl.runner.collect.episodes import RECENT
+from refrl.runner.collect.meters import check_weights
+from refrl.runner.interrupts import Interrupts, Stopped
+from refrl.runner.loop import Loop
+from refrl.runner.ranks._following import FollowingFolder
+
+_SUMMED = ("train/episodes", "buffer/size", "buffer/episodes")
+
+
+class RankLoop(Loop):
+    def _train(self, interrupts: Interrupts) -> None:
+        self._agreed = _Agreed(interrupts, self)
+        super()._train(self._agreed)
+
+    def _updates_due(self) -> int:
+        """One rank's buffer may be ready before another's."""
+        return int(from_all_ranks(torch.tensor(super()._updates_due())).min())
+
+    def _evaluate(self, video: Path | None) -> dict[str, float]:
+        row = None
+        if ranks.rank == 0:
+            with suppress(Stopped):
+                row = super()._evaluate(video)
+        if (row := objects_of_all_ranks(row)[0]) is None:
+            self._agreed.check()
+        return dict(row or {})
+
+    def _means(self) -> dict[str, float]:
+        """A mean over episodes weighs each rank by the number that it had."""
+        means = self.collector.means
+        weights = {name: count for name, (_, count) in means._totals.items()} if means else {}
+        weights[RECENT] = len(means._recent or ()) if means else 0
+        parts, joined = objects_of_all_ranks((super()._means(), weights)), {}
+        for name in dict.fromkeys(name for row, _ in parts for name in row):
+            pairs = [(row[name], counts.get(name, 1)) for row, counts in parts if name in row]
+            total = sum(value * count for value, count in pairs)
+            joined[name] = total if name in _SUMMED else total / sum(n for _, n in pairs)
+            if name == "buffer/max_mass":
+                joined[name] = max(value for value, _ in pairs)
+        return joined
+
+    def _rescue(self) -> None:
+        """A save needs all ranks, and the others know nothing of this one's failure."""
+
+    def _save(self) -> None:
+        """The first rank's file comes last, and names the others' that belong to it."""
+        self._drain()
+        check_weights(self.agent, self.step)
+        self.record.choices["saves"] = saves = self.record.choices.get("saves", 0) + 1
+        if ranks.rank:
+            super()._save()
+        weights = tuple(digest(x.detach()) for x in self.agent.parameters())
+        if len(set(objects_of_all_ranks(weights))) > 1:
+            raise RefrlError(
+                "The ranks' weights differ. Gradients are averaged in Optimizer.minimize, so let "
+                "that make every step, and let hooks change all ranks alike."
+            )
+        if not ranks.rank:
+            super()._save()
+        objects_of_all_ranks(None)
+        if isinstance(self.record.folder, FollowingFolder):
+            self.record.folder.keep_only(saves)
+
+
+class _Agreed(Interrupts):
+    """All ranks stop at the same check, for any rank's signal, and at any rank's hook's step."""
+
+    def __init__(self, own: Interrupts, loop: Loop) -> None:
+        super().__init__()
+        self._own, self._loop = own, loop
+
+    def check(self) -> None:
+        own = torch.tensor([self._own.received or 0, -self._loop.steps])
+        received, last_step = from_all_ranks(own).amax(0).tolist()
+        self._loop._stop_at(-last_step)
+        if received:
+            self._own.received = received
+            raise Stopped

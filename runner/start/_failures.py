@@ -1,0 +1,27 @@
+"""Turns the ways in which a process can end without a proper error into one."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from refrl.errors import InputError, RefrlError
+
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|out of memory|std::bad_alloc")
+
+
+@contextmanager
+def as_errors() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as cause:
+        raise RefrlError(
+            f"An env, a hook or a part called sys.exit({cause}) before the run had ended. To end "
+            "a run early, let a hook call run.stop()."
+        ) from cause
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise InputError(
+            f"The run needs more memory than there is: {error}\nLower env.num_envs, "
+            "agent.batch_size, agent.hidden, env.history or env.image_size."
+        ) from error

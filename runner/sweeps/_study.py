@@ -1,0 +1,168 @@
+"""A search's Optuna study, which is kept in a journal beside its trials."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import optuna
+from hydra.core.override_parser.types import Override, Transformer
+from hydra.errors import InstantiationException
+from hydra.utils import get_method, instantiate
+from omegaconf import DictConfig
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from refrl.errors import InputError
+from refrl.randomness import derive_seed
+from refrl.runner.settings.config import plain
+
+NAME, FORMAT_VERSION = "search", 1
+PRUNED = "pruned"
+# A trial's score, PRUNED, or None if it has jobs to run.
+Result = float | str | None
+
+
+class RepeatingSampler(optuna.samplers.BaseSampler):
+    """Gives a trial the settings that it has in `tried`, and adds those of a new one."""
+
+    def __init__(self, sampler: Any, tried: list[dict[str, Any]]) -> None:
+        self.sampler = sampler
+        self.tried = tried
+
+    def infer_relative_search_space(self, study: Any, trial: Any) -> Any:
+        return self.sampler.infer_relative_search_space(study, trial)
+
+    def sample_relative(self, study: Any, trial: Any, search_space: Any) -> Any:
+        drawn = self.sampler.sample_relative(study, trial, search_space)
+        return {name: self._kept(trial.number, name, value) for name, value in drawn.items()}
+
+    def sample_independent(
+        self, study: Any, trial: Any, param_name: str, param_distribution: Any
+    ) -> Any:
+        drawn = self.sampler.sample_independent(study, trial, param_name, param_distribution)
+        return self._kept(trial.number, param_name, drawn)
+
+    def after_trial(self, study: Any, trial: Any, state: Any, values: Any) -> None:
+        self.sampler.after_trial(study, trial, state, values)
+
+    def _kept(self, number: int, name: str, drawn: Any) -> Any:
+        self.tried.extend({} for _ in range(number + 1 - len(self.tried)))
+        return self.tried[number].setdefault(
+            name, drawn.item() if hasattr(drawn, "item") else drawn
+        )
+
+
+class Study:
+    """Trials count from 0 here. `tried` has the settings of each, and grows with new ones."""
+
+    def __init__(
+        self,
+        file: Path,
+        master: DictConfig,
+        space: list[Override],
+        seed: int,
+        tried: list[dict[str, Any]],
+    ) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._file, self._master, self._seed, self._tried = file, master, seed, tried
+        self._space = {x.get_key_element(): _distribution(x) for x in space}
+        self._asked: dict[int, optuna.Trial] = {}
+        self._sampler(0)
+        self.stored: list[Result] = []
+        # The sweep's own lock keeps other writers out, so this one is from a kill.
+        Path(f"{file}.lock").unlink(missing_ok=True)
+        version = FORMAT_VERSION
+        if tried and file.exists():
+            with suppress(Exception):  # A damaged journal is written anew.
+                study = optuna.load_study(study_name=NAME, storage=self._storage())
+                version, self.stored = (
+                    study.user_attrs["format_version"],
+                    list(map(_result, study.trials)),
+                )
+        if version > FORMAT_VERSION:
+            raise InputError(f"{file} has format version {version}. Upgrade refrl.")
+
+    def open(
+        self, results: list[Result], curve: Callable[[int], Mapping[int, float]], steps: int
+    ) -> None:
+        """Optuna cannot reopen a trial. So if a result has changed, the journal is written anew."""
+        intact = bool(results) and results == self.stored and None not in results
+        if not intact:
+            self._file.unlink(missing_ok=True)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=steps // 4)
+        self._study = optuna.create_study(
+            storage=self._storage(),
+            study_name=NAME,
+            direction="maximize",
+            pruner=pruner,
+            load_if_exists=True,
+        )
+        self._study.set_user_attr("format_version", FORMAT_VERSION)
+        for number, result in enumerate([] if intact else results):
+            self.ask(optuna.samplers.RandomSampler(0))
+            if result is not None:
+                self.tell(number, result, curve(number))
+
+    def ask(self, sampler: Any = None) -> dict[str, Any]:
+        """The next trial's settings. Its sampler is seeded anew, so a stop changes no draw."""
+        number = len(self._study.get_trials(deepcopy=False))
+        self._study.sampler = RepeatingSampler(sampler or self._sampler(number), self._tried)
+        trial = self._asked[number] = self._study.ask(self._space)
+        if custom := self._master.hydra.sweeper.custom_search_space:
+            get_method(custom)(self._master, trial)
+        self._tried.extend({} for _ in range(number + 1 - len(self._tried)))
+        self._tried[number] = trial.params | trial.user_attrs
+        return self._tried[number]
+
+    def is_hopeless(self, number: int, curve: Mapping[int, float]) -> bool:
+        """Whether its best so far is below the median of the finished trials at its last step."""
+        return self._report(number, curve) and self._asked[number].should_prune()
+
+    def tell(self, number: int, result: float | str, curve: Mapping[int, float]) -> None:
+        if number in self._asked:
+            self._report(number, curve)
+            score, state = (None, TrialState.PRUNED) if isinstance(result, str) else (result, None)
+            self._study.tell(self._asked.pop(number), score, state)
+
+    def _report(self, number: int, curve: Mapping[int, float]) -> bool:
+        known = self._study.get_trials(deepcopy=False)[number].intermediate_values
+        for step in (new := [step for step in curve if step not in known]):
+            self._asked[number].report(curve[step], step)
+        return bool(new)
+
+    def _sampler(self, number: int) -> Any:
+        keys = {k: v for k, v in plain(self._master.hydra.sweeper.sampler).items() if v is not None}
+        keys["seed"] = derive_seed(keys.get("seed", self._seed), "trial", number)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return instantiate(keys)
+        except InstantiationException as error:
+            raise InputError(f"hydra.sweeper.sampler cannot be built: {error.__cause__}") from None
+
+    def _storage(self) -> JournalStorage:
+        return JournalStorage(JournalFileBackend(str(self._file)))
+
+
+def _result(trial: optuna.trial.FrozenTrial) -> Result:
+    return PRUNED if trial.state == TrialState.PRUNED else trial.value
+
+
+def _distribution(override: Override) -> optuna.distributions.BaseDistribution:
+    """A range includes its end, as it does in Hydra's own Optuna sweeper."""
+    value: Any = override.value()
+    try:
+        if override.is_interval_sweep():
+            whole = isinstance(value.start, int) and isinstance(value.end, int)
+            kind = IntDistribution if whole else FloatDistribution
+            return kind(value.start, value.end, log="log" in value.tags)
+        if override.is_range_sweep() and not value.shuffle:
+            whole = all(isinstance(x, int) for x in (value.start, value.stop, value.step))
+            kind = IntDistribution if whole else FloatDistribution
+            return kind(value.start, value.stop, step=value.step)
+        choices: list[Any] = list(override.sweep_iterator(Transformer.encode))
+        return CategoricalDistribution(choices)
+    except ValueError as error:
+        raise InputError(f"{override.input_line} cannot be searched: {error}") from None

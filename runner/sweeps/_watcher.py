@@ -1,0 +1,130 @@
+"""What a parallel launcher runs for each job: it starts the training process, and watches it.
+
+So a crash spares the other jobs, and each job starts with its own threads and GPU.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from refrl.runner.console import say
+from refrl.runner.interrupts import SIGNALS
+from refrl.runner.sweeps.hardware import thread_variables
+from refrl.runner.sweeps.jobs import Outcome
+from refrl.runner.sweeps.mailbox import Mailbox
+
+SECONDS_BETWEEN_LOOKS = 0.25
+_CHILD = "from refrl.runner.sweeps.worker import child_main; child_main()"
+
+
+@dataclass
+class Watcher:
+    folder: Path
+    label: str
+    cwd: str
+    mailbox: Mailbox
+    variables: dict[str, str]
+    places: list[dict[str, str]]
+    message: tuple[bytes, bytes]  # For `child_main`. It is not unpacked here.
+
+    def __call__(self) -> None:
+        self.watch(lambda: False)
+
+    def watch(self, signalled: Callable[[], bool]) -> Outcome | None:
+        job = self.folder.name
+        if self.mailbox.asked_to_stop(job):
+            return None
+        name = of_this_rank(job)
+        self.mailbox.forget(name)  # A requeued job has been here before.
+        log = self.folder.parent / "logs" / f"{name}.log"
+        log.parent.mkdir(exist_ok=True)
+        with self.mailbox.one_of(self.places) as place, log.open("ab") as output:
+            say(f"Started: {self.label}")
+            child = subprocess.Popen(
+                [sys.executable, "-c", _CHILD],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=self.cwd,
+                env=os.environ | self.variables | place,
+            )
+            assert child.stdin is not None
+            with suppress(BrokenPipeError), child.stdin:
+                pickle.dump(self.message, child.stdin)
+                child.stdin.flush()
+                while child.poll() is None and not (signalled() or self.mailbox.asked_to_stop(job)):
+                    with suppress(subprocess.TimeoutExpired):
+                        child.wait(SECONDS_BETWEEN_LOOKS)
+            code = child.wait()
+        outcome = self.mailbox.read(name) or _outcome_of_death(code, log)
+        self.mailbox.post(name, outcome)
+        say(f"{outcome.status.capitalize()}: {self.label}")
+        return outcome
+
+
+@dataclass
+class Requeueing:
+    """A watcher as one task of a submitit job."""
+
+    watcher: Watcher
+
+    def __call__(self) -> None:
+        """submitit requeues the moment that its signal comes, so hold that back until the save."""
+        import submitit
+
+        heard: set[int] = set()
+        previous = {
+            number: signal.signal(number, lambda number, _: heard.add(number))
+            for number in (*SIGNALS, requeue_signal())
+        }
+        watcher, job = self.watcher, submitit.JobEnvironment()
+        if cpus := os.environ.get("SLURM_CPUS_PER_TASK"):
+            watcher.variables |= thread_variables(int(cpus))
+        if job.num_tasks > 1:
+            submitit.helpers.TorchDistributedEnvironment().export(False, overwrite=True)
+        outcome = watcher.watch(lambda: bool(heard))
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if outcome is None or outcome.status == "finished" or self._is_unwanted():
+            return
+        if requeue_signal() in heard:
+            signal.raise_signal(requeue_signal())
+        # SLURM requeues a pre-empted job only if it is still there when its grace time ends.
+        while signal.SIGTERM in heard and job.cluster == "slurm" and not self._is_unwanted():
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+
+    def checkpoint(self) -> Any:
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self)
+
+    def _is_unwanted(self) -> bool:
+        return self.watcher.mailbox.asked_to_stop(self.watcher.folder.name)
+
+
+def of_this_rank(name: str) -> str:
+    """The first rank speaks for the job."""
+    rank = os.environ.get("RANK", "0")
+    return name if rank == "0" else f"{name}.rank{rank}"
+
+
+def requeue_signal() -> int:
+    return int(getattr(signal, f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL', 'USR2')}"))
+
+
+def _outcome_of_death(code: int, log: Path) -> Outcome:
+    if -code in (*SIGNALS, requeue_signal()):  # It came before the job had set its handlers.
+        return Outcome("interrupted")
+    how = (
+        f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+    )
+    why = ", as happens when memory runs out" if -code == signal.SIGKILL else ""
+    return Outcome("failed", error=f"The job's process {how}{why}. See {log}")

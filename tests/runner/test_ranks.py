@@ -1,0 +1,108 @@
+"""One agent on two ranks, with gloo on loopback."""
+
+import os
+import subprocess
+import sys
+
+import on_ranks
+import pytest
+import torch
+from on_ranks import CASES, free_port, learned, started
+from runs import TINY, assert_same_run, checkpoint, command_line, compose, rows, summary, train
+
+from refrl.errors import InputError
+from refrl.runner.ranks._share import check_can_be_shared
+from refrl.runner.settings.config import checked
+
+RUN = [*TINY["sac"], "buffer=per", "agent.normalize_obs=true", "agent.normalize_reward=true"]
+RUN += ["env.num_envs=2", "env.wrappers=[run_envs:Signaller]", "checkpoint.every=40"]
+
+
+def on_two(out, *overrides, own=None):
+    """Each rank's exit code, and all that they printed."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with started(command_line(*overrides, f"out={out}"), own=own, **pipes) as processes:
+        texts = [process.communicate(timeout=300)[0] for process in processes]
+        return [process.returncode for process in processes], texts
+
+
+@pytest.mark.slow
+def test_two_ranks_update_as_one_does_on_the_joined_batch(tmp_path):
+    with started([sys.executable, on_ranks.__file__, tmp_path]) as processes:
+        expected = {kind: learned(kind) for kind in CASES}
+        assert [process.wait(300) for process in processes] == [0, 0]
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_they_continue_exactly_after_one_is_killed_and_one_is_signalled(tmp_path):
+    codes, (first, second) = on_two(tmp_path / "whole", *RUN)
+    assert (codes, second, first.count("Finished at step 200, after 140 updates")) == (
+        [0, 0],
+        "",
+        1,
+    )
+    assert [row["buffer/size"] for row in rows(tmp_path / "whole")] == [50, 100, 150, 200]
+    (other,) = (tmp_path / "whole" / "ranks").iterdir()
+    seen = [
+        x["buffer"]["tensors"]["storage"]["obs"][0]
+        for x in (checkpoint(tmp_path / "whole"), torch.load(other))
+    ]
+    assert not seen[0].equal(seen[1])
+
+    codes, (first, _) = on_two(tmp_path / "run", *RUN, own={1: {"SIGNAL_AT": "SIGKILL 50"}})
+    assert (codes, "Another rank has ended" in first, "Traceback" in first) == (
+        [1, -9],
+        True,
+        False,
+    )
+    assert on_two(tmp_path / "run", *RUN, own={1: {"SIGNAL_AT": "SIGTERM 25"}})[0] == [143, 143]
+    assert summary(tmp_path / "run")["step"] == 80 + 2 * 25
+    with pytest.raises(InputError, match="on 2 rank"):
+        train(tmp_path / "run", *RUN)
+    assert on_two(tmp_path / "run", *RUN)[0] == [0, 0]
+    assert_same_run(tmp_path / "whole", tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_a_rank_that_falls_silent_ends_the_run(tmp_path):
+    (tmp_path / "hasty.py").write_text(
+        "from refrl.runner.ranks import _joining\nfrom refrl.train import main\n"
+        "_joining.SECONDS_BETWEEN_BEATS, _joining.TIME_TO_JOIN = 0.2, _joining.TIME_TO_JOIN / 5\n"
+        "main()"
+    )
+    line = [sys.executable, tmp_path / "hasty.py", *command_line(*RUN, f"out={tmp_path}/run")[2:]]
+    with started(line, own={1: {"SIGNAL_AT": "SIGSTOP 50"}}, stderr=subprocess.PIPE) as (first, _):
+        assert "Another rank has ended, or cannot be reached" in first.communicate(timeout=300)[1]
+
+
+@pytest.mark.slow
+def test_ppo_learns_under_torchrun(tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    task = "env=custom env.id=tiny_tasks:Echo +env.kwargs.observation=box +env.kwargs.action=box"
+    ppo = "agent=ppo steps=4096 env.num_envs=8 buffer.length=16 agent.epochs=4 agent.lr=0.01"
+    line = command_line(*f"{task} {ppo} agent.gamma=0.5 eval.episodes=32 out={tmp_path}".split())
+    subprocess.run(
+        [*torchrun, *line[1:]], env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True
+    )
+    found = summary(tmp_path)
+    assert (found["updates"], found["eval_return"] > 0.7) == (4096 // 64 * 4, True)
+    assert rows(tmp_path)[-1]["train/episodes"] == 4096 / rows(tmp_path)[-1]["train/length"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("env.num_envs=3", "env.num_envs is a total over the ranks. Make it a multiple of 2"),
+        ("agent.batch_size=15", "agent.batch_size is a total"),
+        ("buffer.save=a.pt", "one rank's share"),
+        ("buffer.load=a.pt", "without offline or demo_fraction"),
+        ("device=cuda:1", "number does not work on several ranks"),
+    ],
+)
+def test_what_cannot_be_shared_is_refused(overrides, message):
+    with pytest.raises(InputError, match=message):
+        check_can_be_shared(checked(compose("env.num_envs=2", overrides)), 2)
