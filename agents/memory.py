@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from refrl.keys import Count
+from refrl.keys import Count, Real
 
 
 class _Gated(nn.Module, ABC):
@@ -41,10 +41,14 @@ class _Gated(nn.Module, ABC):
 
 
 class LSTM(_Gated):
-    """Hochreiter and Schmidhuber 1997, with the forget gate of Gers et al. 2000."""
+    """Hochreiter and Schmidhuber 1997, with the forget gate of Gers et al. 2000.
 
-    def __init__(self, inputs: int, size: Count = 64) -> None:
+    `forget_bias` is added to that gate's first bias. With more, it starts by remembering longer.
+    """
+
+    def __init__(self, inputs: int, size: Count = 64, forget_bias: Real = 0.0) -> None:
         super().__init__(inputs, size, gates=4, state_size=2 * size)
+        self.from_input.bias.data[size : 2 * size] += forget_bias
 
     def _cell(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         hidden, cell = state

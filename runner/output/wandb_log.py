@@ -7,6 +7,7 @@ import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError
 from refrl.runner.console import say, warn
+from refrl.runner.output._wandb_pieces import Pieces
 from refrl.runner.output.folder import run_name
 from refrl.runner.settings.collector import ALGORITHMIC
 from refrl.runner.settings.config import experiment, plain
@@ -59,8 +61,11 @@ class WandbLog:
     def __init__(self, config: DictConfig, mode: str, folder: Path, run_id: str) -> None:
         self.folder = folder
         self._run: Any = None
+        self._start_again = partial(self._start_in_any_mode, config, mode, run_id)
+        self._pieces = Pieces(folder)
         self._thread = ThreadPoolExecutor(1, "wandb")
-        started = self._thread.submit(self._start_in_any_mode, config, mode, run_id)
+        missed = [] if mode == "disabled" else self._pieces.rows_to_repeat()
+        started = self._thread.submit(self._start_again, missed)
         if mode != "online":
             started.result()
 
@@ -71,10 +76,16 @@ class WandbLog:
         self._thread.submit(self._finish, summary)
         self._thread.shutdown()
 
-    def _start_in_any_mode(self, config: DictConfig, mode: str, run_id: str) -> None:
+    def _start_in_any_mode(
+        self, config: DictConfig, mode: str, run_id: str, missed: list[dict[str, Any]]
+    ) -> None:
         for self.mode in {"disabled": [], "offline": ["offline"]}.get(mode, ["online", "offline"]):
             try:
                 self._run = self._start(config, run_id)
+                self._pieces.begin(Path(self._run.dir).parent)
+                on_server = self._run.summary.get("step", 0)
+                for row in (row for row in missed if row["step"] > on_server):
+                    self._log(row, None)
                 break
             except Exception as error:
                 warn(f"wandb could not start {self.mode}: {error}")
@@ -91,17 +102,21 @@ class WandbLog:
             except Exception as error:
                 warn(f"wandb could not log: {error}")
 
-    def _finish(self, summary: dict[str, Any]) -> None:
+    def _finish(self, summary: dict[str, Any], may_restart: bool = True) -> None:
         if self._run is None:
             return
-        run, self._run = self._run, None
+        run, self._run, uploaded = self._run, None, self.mode == "online"
         try:
             run.summary.update(summary)
             if summary["status"] == "interrupted":
                 run.mark_preempting()
             run.finish(exit_code=int(summary["status"] != "finished"))
-            uploaded = self.mode == "online"
+            self._pieces.end(summary["step"])
         except Exception as error:
+            if may_restart and not isinstance(error, TimeoutError):
+                _tear_down()  # A scheduler's signal has ended wandb's own process too.
+                self._start_again(self._pieces.rows_to_repeat())
+                return self._finish(summary, may_restart=False)
             warn(f"wandb could not finish: {error}")
             uploaded = False
         folder = shlex.quote(str(self.folder / "wandb"))
@@ -180,7 +195,7 @@ def _tear_down() -> None:
     import wandb
 
     if wandb.run is None:  # The user's program may have a run of its own.
-        with suppress(Exception):
+        with suppress(Exception, SystemExit):
             wandb.teardown()
 
 

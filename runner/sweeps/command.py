@@ -133,7 +133,8 @@ def _grid(overrides: list[Override], planner: Planner, launcher: Launcher) -> li
         )
         jobs[job.folder] = job  # A value that is listed twice runs once.
     errors = {job.outcome.error for job in jobs.values()}
-    if len(errors) == 1 and (error := errors.pop()):  # A mistake that all the jobs share.
+    # A mistake that all the jobs share. A folder that SLURM's job is using is none.
+    if len(errors) == 1 and (error := errors.pop()) and not launcher._has_submitted():
         raise InputError(error)
     return list(jobs.values())
 

@@ -244,9 +244,13 @@ class Launcher:
         home = {"HOME": str(Path.home())}  # A local Ray runs with another.
         return [home | place for place in hardware.share(at_once, hardware.count_cores(), gpus)]
 
+    def _has_submitted(self) -> bool:
+        """Whether jobs of this folder may be in SLURM's queue."""
+        return any(self.mailbox.path.glob("*.id"))
+
     def _remove_mailbox(self) -> None:
         # Otherwise a job in a queue may have yet to read that it should stop.
-        if not (self._running or any(self.mailbox.path.glob("*.id"))):
+        if not (self._running or self._has_submitted()):
             shutil.rmtree(self.mailbox.path, ignore_errors=True)
 
 

@@ -254,8 +254,9 @@ class Search:
             file.write(f"{json.dumps(contents, indent=2)}\n".encode())
 
     def _load(self) -> list[dict[str, Any]]:
-        queued = self.launcher.mailbox.path.glob("*.id")
-        if not (any(self.planner.folder.glob("trial=*/config.yaml")) or any(queued)):
+        if not (
+            any(self.planner.folder.glob("trial=*/config.yaml")) or self.launcher._has_submitted()
+        ):
             return []
         try:
             stored = json.loads(self.file.read_text(encoding="utf-8"))

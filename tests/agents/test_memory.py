@@ -195,3 +195,11 @@ def test_a_mistake_is_named(tmp_path, overrides, message):
 def test_an_agent_that_learns_from_replay_refuses_a_memory(tmp_path, agent):
     with pytest.raises(InputError, match="agent=ppo"):
         train(tmp_path, *TINY[agent], "+agent.memory._target_=refrl.agents.memory.GRU")
+
+
+def test_a_forget_bias_makes_an_lstm_start_by_keeping_its_cell():
+    memory = LSTM(1, size=4, forget_bias=20)
+    start, first = torch.zeros(2, 8), torch.zeros(1, 2, dtype=torch.bool)
+    start[1, 4:] = 5
+    cells = memory(torch.zeros(1, 2, 1), start, first)[1][:, 4:]
+    assert (cells[1] - cells[0]).tolist() == pytest.approx([5] * 4)

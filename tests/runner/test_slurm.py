@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -56,7 +57,8 @@ def starts():
 
 def skip_requeue_delay(job):
     until(lambda: "PENDING" in said("squeue", "--noheader", "--format=%T", f"--job={job}"))
-    said("scontrol", "update", f"JobId={job}", "StartTime=now")
+    time.sleep(3)  # Or the node would take the new start for the one that it has just revoked.
+    said("scontrol", "update", f"JobId={job}", "StartTime=now", "TimeLimit=240")
 
 
 def assert_finishes(process, unbroken, times_started):

@@ -50,7 +50,13 @@ class Handler(BaseHTTPRequestHandler):
         self.hold(request)
         run = self.server.runs.get(name)
         known = run and {
-            **{"id": "1", "name": name, "config": "{}", "summaryMetrics": "{}", "tags": []},
+            **{
+                "id": "1",
+                "name": name,
+                "config": "{}",
+                "summaryMetrics": json.dumps(run.get("summary", {})),
+                "tags": [],
+            },
             **{"historyLineCount": len(run["history"]), "eventsLineCount": 0, "logLineCount": 0},
             **{"historyTail": json.dumps(run["history"][-1:]), "eventsTail": "[]"},
             "wandbConfig": '{"t": 1}',
@@ -64,7 +70,13 @@ class Handler(BaseHTTPRequestHandler):
             "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []},
         }
         data["project"] = {
-            "sweep": {"id": "1", "name": "s", "state": "RUNNING", "config": self.server.sweep}
+            "sweep": {
+                "id": "1",
+                "name": "s",
+                "state": "RUNNING",
+                "runs": {"edges": []},
+                "config": self.server.sweep,
+            }
         }
         reply = json.dumps({"data": data}).encode()
         self.send_response(self.server.status)
@@ -221,8 +233,8 @@ def test_training_ends_while_the_server_is_silent(tmp_path, monkeypatch, server,
 @pytest.mark.slow
 def test_a_continued_offline_run_uploads_all_its_rows_in_order(tmp_path, monkeypatch, server):
     overrides = [*TINY["ppo"], "env.wrappers=[run_envs:Signaller]", "wandb.mode=offline", "out=run"]
-    # The first process is killed before it has a checkpoint, and the second leaves one.
-    for stop in ("SIGKILL 30", "SIGTERM 120", ""):
+    overrides += ["checkpoint.every=50"]
+    for stop in ("SIGKILL 70", "SIGTERM 70", ""):  # At the steps 70 and 120.
         result = command(*overrides, cwd=tmp_path, env=os.environ | {"SIGNAL_AT": stop})
     assert not server.requests
     monkeypatch.setenv("WANDB_API_KEY", KEY)

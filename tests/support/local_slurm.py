@@ -99,7 +99,7 @@ def said(*command):
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

@@ -1,0 +1,43 @@
+"""Keeps track of the rows that wandb surely has. A process that is killed loses its last ones."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from refrl.files import replacing
+
+FORMAT_VERSION = 1
+
+
+class Pieces:
+    """Each process of a run writes one piece of its wandb log."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._file = folder / "wandb", folder / "wandb" / "refrl.json"
+        self._metrics = folder / "metrics.jsonl"
+
+    def rows_to_repeat(self) -> list[dict[str, Any]]:
+        """Those that only an unfinished piece has had. That piece is set aside."""
+        self._safe_step = 0
+        lines = self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
+        rows = list(map(json.loads, lines))
+        if rows:  # A run of an earlier release has no such file.
+            self._safe_step = rows[-1]["step"]
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads(self._file.read_bytes())
+            self._safe_step = min(self._safe_step, stored["safe_step"])
+            if (name := Path(stored["open"]).name).startswith("offline-"):
+                (self._folder / name).rename(self._folder / f"killed-{name}")  # It stops a sync.
+        return [row for row in rows if row["step"] > self._safe_step]
+
+    def begin(self, piece: Path) -> None:
+        self._write(self._safe_step, piece.name)
+
+    def end(self, step: int) -> None:
+        self._write(step, None)
+
+    def _write(self, safe_step: int, piece: str | None) -> None:
+        contents = {"format_version": FORMAT_VERSION, "safe_step": safe_step, "open": piece}
+        with replacing(self._file) as file:
+            file.write(json.dumps(contents).encode())
