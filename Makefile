@@ -32,6 +32,15 @@ test-simulators: .venv/simulators/installed
 test-slurm: .venv/requirements-extras.installed
 	$(BIN)/python tests/support/local_slurm.py $(BIN)/python -m pytest -q tests/runner/test_slurm.py
 
+# The oldest versions that pyproject.toml allows, in an environment of their own.
+test-oldest: .venv/requirements-dev.installed
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct \
+		-r pyproject.toml --extra sweeps $$(grep -e ^pytest -e ^hypothesis -e ^stable requirements-dev.txt)
+	.venv/oldest/bin/python -m pytest -q $(PARALLEL) -m "not slow and not gpu"
+	.venv/oldest/bin/python -m pytest -q $(PARALLEL) -m slow tests/runner/test_sweeps.py
+
 test-all: test test-slow test-emulated test-simulators
 
 # It installs nothing, so that it runs with no network.

@@ -103,7 +103,11 @@ class Decode(nn.Module):
         if self.kind == "discrete":
             x = x + self.start
         else:
-            x = (x.double() * self.scale + self.offset).maximum(self.low).minimum(self.high)
+            x = (
+                (x.to(self.scale.dtype) * self.scale + self.offset)
+                .maximum(self.low)
+                .minimum(self.high)
+            )
             x = x if self.dtype.is_floating_point else x.floor()
         return x.to(self.dtype).reshape(x.shape[0], *self.shape)
 

@@ -25,7 +25,7 @@ from refrl.errors import RefrlError
 from refrl.nested import named_leaves
 from refrl.randomness import RandomStream
 from refrl.runner.policies.batches import map_space
-from refrl.runner.policies.export_module import PolicyModule
+from refrl.runner.policies.export_module import PolicyModule, _in_float32
 from refrl.runner.policies.policy import Policy, SavedPolicy
 
 TOLERANCE = 1e-5
@@ -59,7 +59,7 @@ def export_policy(saved: SavedPolicy, task: int, onnx: bool) -> Export:
         inputs, outputs = [*inputs, "memory"], [*outputs, "next_memory"]
 
     with _explaining_failure(type(agent).__name__):
-        program = _trace(module, example)
+        program = _trace(_in_float32(module) if onnx else module, example)
         notes = {"statistics.json": json.dumps(saved._statistics)} if saved._statistics else {}
         data, run = _as_onnx(program, inputs, outputs, notes) if onnx else _as_pt2(program, notes)
         difference = _check(run, Policy(saved, task, "greedy", RandomStream(0)), probes, example)

@@ -3,6 +3,7 @@
 An export is checked against `ObservationCodec` and `ActionCodec`, so no difference passes unseen.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from refrl.agents.normalization import RunningMoments
 from refrl.envs._tensor_codecs import Decode, Encode, size_of
 from refrl.nested import Nest, map_leaves, named_leaves
 from refrl.randomness import RandomStream
@@ -47,6 +49,31 @@ class PolicyModule(nn.Module):
             kept.append(decision.state - self.start)
         action = self.decode(decision.action)
         return (action, torch.cat(kept, 1)) if kept else action
+
+
+def _in_float32(module: PolicyModule) -> PolicyModule:
+    """A copy for runtimes that lack float64, which then only a space's own type can bring in."""
+    module = copy.deepcopy(module)
+    for holder in list(module.modules()):
+        for name, part in holder.named_children():
+            if isinstance(part, RunningMoments):
+                setattr(holder, name, _Float32Moments(part))
+            elif isinstance(part, Decode) and getattr(part, "dtype", None) == torch.float32:
+                part.float()
+    return module
+
+
+class _Float32Moments(nn.Module):
+    """The mean is the sum of two numbers, which keeps its precision if it is far from zero."""
+
+    def __init__(self, moments: RunningMoments) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(moments.mean.float())
+        self.rest = nn.Buffer((moments.mean - self.mean).float())
+        self.deviation = nn.Buffer(moments.std().float())
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return (x - self.mean - self.rest) / self.deviation
 
 
 class _NoNoise(RandomStream):

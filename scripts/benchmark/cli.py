@@ -11,8 +11,8 @@ from refrl.errors import RefrlError
 from refrl.scripts.benchmark.measuring import Options
 from refrl.scripts.benchmark.training import WORK as TRAINING
 
-# Modules of this package. `samplers` needs Ray, `gpu` a GPU and the training of `her` Fetch, so
-# they run only on request.
+# Modules of this package. `samplers`, `ranks`, `gpu` and the training of `her` need more than
+# a plain install on one core, so they run only on request.
 SECTIONS = ("updates", "buffers", "envs", "answers")
 PEERS = ("stable_baselines3", "sbx", "sb3_contrib", "torchrl", "cpprb", "envpool")
 
@@ -22,9 +22,9 @@ def main() -> None:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[*TRAINING, *SECTIONS, "samplers", "gpu"],
+        choices=[*TRAINING, *SECTIONS, "samplers", "ranks", "gpu"],
         default=[name for name in (*TRAINING, *SECTIONS) if name != "her"],
-        help="the work to time (default: all but her, samplers and gpu)",
+        help="the work to time (default: all but her, samplers, ranks and gpu)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--windows", type=int, default=3, help="timed stretches in each process")

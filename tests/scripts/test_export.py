@@ -196,3 +196,16 @@ def test_onnx_without_its_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(SystemExit, match="pip install onnx onnxscript onnxruntime"):
         main(["run", "--format", "onnx"])
+
+
+@pytest.mark.slow
+def test_an_onnx_file_has_no_float64_and_keeps_a_mean_that_is_far_from_zero(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    train(tmp_path, *TINY["ppo"], "env=custom", "env.id=run_envs:FarFromZero", "steps=20")
+    main([str(tmp_path), "--format", "onnx"])  # It checks the file against the agent.
+    graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "policy.onnx")).graph
+    kinds = {x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.output)}
+    assert kinds | {x.data_type for x in graph.initializer} <= {
+        onnx.TensorProto.FLOAT,
+        onnx.TensorProto.INT64,
+    }

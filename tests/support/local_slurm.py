@@ -41,10 +41,10 @@ JobRequeue=0
 KillWait=5
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=64000 State=IDLE
-PartitionName=requeue Nodes=node Default=YES PriorityTier=1 PreemptMode=REQUEUE GraceTime=5
-PartitionName=cancel Nodes=node PriorityTier=1 PreemptMode=CANCEL GraceTime=5
-PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
+NodeName=localhost NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=64000 State=IDLE
+PartitionName=requeue Nodes=localhost Default=YES PriorityTier=1 PreemptMode=REQUEUE GraceTime=5
+PartitionName=cancel Nodes=localhost PriorityTier=1 PreemptMode=CANCEL GraceTime=5
+PartitionName=urgent Nodes=localhost PriorityTier=2 PreemptMode=OFF
 """
 
 
@@ -72,6 +72,7 @@ def running():
         host = socket.gethostname().partition(".")[0]
         (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, host=host))
         os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         files = {
             "key-file": "key",
             "socket": "munge.socket",
@@ -88,7 +89,7 @@ def running():
         )
         until((folder / "munge.socket").exists)
         start("slurmctld", "-D", "-i")
-        start("slurmd", "-D", "-N", "node")
+        start("slurmd", "-D", "-N", "localhost")
         until(lambda: "idle\n" in said("sinfo", "--noheader", "--format=%T"))
         stack.callback(until, lambda: not said("squeue", "--noheader"))
         stack.callback(said, "scancel", "--user=root")
