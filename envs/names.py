@@ -1,5 +1,6 @@
 """Which envs and back ends exist. It imports only the package that an id belongs to."""
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -65,6 +66,8 @@ def check_id(id: str, backend: str = "auto") -> None:
             raise InputError(
                 f"env {id} needs dm_control, which is not installed. "
                 "Install refrl's `dmc` extra, or run: pip install dm_control"
+                + ". It needs Python 3.11 or 3.12."
+                * (sys.version_info >= (3, 13))
             )
         return
     if id not in gym.registry and (package := family_of(id)):

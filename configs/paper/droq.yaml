@@ -9,6 +9,7 @@ defaults:
   - override /tuned: none
 
 paper: droq
+steps: 999_960
 agent:
   _settings_for_: droq
 eval:

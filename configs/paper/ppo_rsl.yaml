@@ -5,6 +5,7 @@ defaults:
   - override /tuned: none
 
 paper: ppo_rsl
+steps: 5_000_000
 agent:
   _settings_for_: ppo_rsl
 eval:

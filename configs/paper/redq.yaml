@@ -9,6 +9,7 @@ defaults:
   - override /tuned: none
 
 paper: redq
+steps: 999_960
 agent:
   _settings_for_: redq
 eval:

@@ -5,6 +5,7 @@ defaults:
   - override /tuned: none
 
 paper: simba
+steps: 500_000
 agent:
   _settings_for_: simba
 eval:

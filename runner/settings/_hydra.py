@@ -1,5 +1,6 @@
 """All that refrl takes from the internals of Hydra 1.3. Check it first after an upgrade."""
 
+import copy
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -11,6 +12,9 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper as BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource as FileConfigSource
+from hydra._internal.core_plugins.importlib_resources_config_source import (
+    ImportlibResourcesConfigSource,
+)
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
@@ -66,6 +70,15 @@ def intercept(load_file: Callable[..., Any], compose: Callable[..., Any]) -> Non
         initialize(self, path)
         self.sources.sort(key=lambda source: source.provider != "command-line")
 
+    def load_packaged(self: ImportlibResourcesConfigSource, config_path: str) -> Any:
+        """A package's files do not change."""
+        if (key := (self.provider, self.path, config_path)) not in packaged:
+            packaged[key] = read_packaged(self, config_path)
+        return copy.deepcopy(packaged[key])
+
+    packaged: dict[tuple[str, str, str], Any] = {}
+    read_packaged = ImportlibResourcesConfigSource.load_config
+    ImportlibResourcesConfigSource.load_config = load_packaged  # type: ignore[method-assign]
     initialize = ConfigRepository.initialize_sources
     ConfigRepository.initialize_sources = initialize_sources  # type: ignore[method-assign, assignment]
     ConfigRepository.load_config = load_config  # type: ignore[method-assign]

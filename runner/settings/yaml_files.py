@@ -1,8 +1,10 @@
 """Reads YAML files as people and their editors write them."""
 
+import copy
 import io
 import json
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,24 +33,7 @@ class FileConfigSource(_hydra.FileConfigSource):
             return super().load_config(config_path)
         if not (text := _decoded(file)).strip():
             raise InputError(f"{file} is empty. Write its settings, or remove it.")
-        try:
-            stream = io.StringIO(text := with_text_quoted(file, text))
-            stream.name = str(file)  # For YAML's messages.
-            config = OmegaConf.load(stream)
-        except yaml.YAMLError as error:
-            tabs = " Indent with spaces, not tabs." if "\\t" in str(error) else ""
-            raise InputError(f"{file} is not valid YAML.{tabs}\n{error}") from None
-        except (OmegaConfBaseException, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"{file} has a value that cannot be read: {error}") from None
-        except OSError:
-            config = None
-        if config is None or not OmegaConf.is_dict(config):
-            raise InputError(f"{file} must hold lines of the form `key: value`.")
-        _refuse_misread_values(file, text)
-        if text.startswith("# refrl config, format version"):
-            config = _to_repeat(config)
+        config = copy.deepcopy(_parsed(file, text))
         # Hydra would miss this line below a comment or a `---`.
         package = re.match(
             r"(?:[ \t]*(?:#.*|%.*|---.*)?\n)*?[ \t]*#\s*@package[ \t]+([^\s#]+)", text
@@ -60,6 +45,30 @@ class FileConfigSource(_hydra.FileConfigSource):
 def find_yaml(folder: str, name: str) -> Path | None:
     names = [name] if name.endswith(SUFFIXES) else [name + suffix for suffix in SUFFIXES]
     return next((file for name in names if (file := Path(folder, name)).is_file()), None)
+
+
+@lru_cache(256)
+def _parsed(file: Path, text: str) -> Any:
+    """Hydra reads each file again for every config that it composes."""
+    try:
+        stream = io.StringIO(text := with_text_quoted(file, text))
+        stream.name = str(file)  # For YAML's messages.
+        config = OmegaConf.load(stream)
+    except yaml.YAMLError as error:
+        tabs = " Indent with spaces, not tabs." if "\\t" in str(error) else ""
+        raise InputError(f"{file} is not valid YAML.{tabs}\n{error}") from None
+    except (OmegaConfBaseException, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{file} has a value that cannot be read: {error}") from None
+    except OSError:
+        config = None
+    if config is None or not OmegaConf.is_dict(config):
+        raise InputError(f"{file} must hold lines of the form `key: value`.")
+    _refuse_misread_values(file, text)
+    if text.startswith("# refrl config, format version"):
+        config = _to_repeat(config)
+    return config
 
 
 def _to_repeat(stored: Any) -> Any:

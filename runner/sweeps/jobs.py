@@ -2,7 +2,9 @@
 
 import copy
 import hashlib
+import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.output._earlier import as_begun
@@ -19,6 +21,9 @@ from refrl.runner.settings.compose import HYDRA_ERRORS, _as_current, explain
 from refrl.runner.settings.config import INCIDENTAL, _anneals, _escaped
 
 LONGEST_JOB_NAME = 120
+_NUMBER = re.compile(
+    r"(seed|steps|(?:agent|buffer|env|eval)\.\w+)=(-?(?:0|[1-9]\d{0,17})(?:\.\d+)?(?:e-?\d+)?)"
+)
 
 
 class Outcome(NamedTuple):
@@ -78,16 +83,18 @@ class Planner:
         return job
 
     def _compose(self, overrides: list[str]) -> DictConfig:
-        """Hydra takes a tenth of a second, so it composes once for all the seeds."""
-        seeds = [line[5:] for line in overrides if re.fullmatch(r"seed=\d{1,18}", line)]
-        shared = tuple(
-            "seed=0" if line[5:] in seeds and key_of(line) == "seed" else line for line in overrides
-        )
+        """Hydra takes a tenth of a second, so jobs that differ only in numbers share its work."""
+        keys = Counter(map(key_of, overrides))
+        numbers = {x: m for x in overrides if (m := _NUMBER.fullmatch(x)) and keys[m[1]] == 1}
+        if keys.keys() & {"agent", "buffer", "env", "eval"} and "{" in "".join(overrides):
+            numbers = {}  # A later mapping may overrule them.
+        shared = tuple(key_of(line) if line in numbers else line for line in overrides)
         if shared not in self._composed:
-            self._composed[shared] = self.loader.load_sweep_config(self.master, list(shared))
+            self._composed[shared] = self.loader.load_sweep_config(self.master, overrides)
         config = copy.deepcopy(self._composed[shared])
-        if seeds:
-            config.seed, config.hydra.overrides.task = int(seeds[-1]), overrides
+        for key, value in (match.groups() for match in numbers.values()):
+            OmegaConf.update(config, key, json.loads(value))
+        config.hydra.overrides.task = [x for x in overrides if not x.startswith("hydra")]
         return config
 
     def _claim_experience_file(self, config: DictConfig, folder: Path) -> None:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -223,8 +224,10 @@ def test_memory_that_runs_out_is_an_error_that_names_the_keys():
 
 
 def test_ctrl_c_before_a_run_or_while_a_sweep_is_planned_is_a_quiet_stop(
-    typed, monkeypatch, capsys
+    typed, monkeypatch, capsys, request
 ):
+    # A process that was started in the background ignores it.
+    request.addfinalizer(partial(signal.signal, 2, signal.signal(2, signal.default_int_handler)))
     monkeypatch.setattr("refrl.runner.settings.config.check_id", lambda *_: signal.raise_signal(2))
     for words in (["seed=1"], ["-m", "seed=1,2,3"]):
         with pytest.raises(SystemExit, match="130"):
@@ -237,7 +240,11 @@ def test_a_closed_terminal_saves_and_under_nohup_with_no_reader_it_goes_on(store
     line = command_line(*RUN, f"out={tmp_path}")
     with Path("/dev/full").open("w") as full:
         hung_up = subprocess.run(
-            line, env=os.environ | {"SIGNAL_AT": "SIGHUP 30"}, stdout=full, stderr=full, check=False
+            ["env", "--default-signal=HUP", *line],
+            env=os.environ | {"SIGNAL_AT": "SIGHUP 30"},
+            stdout=full,
+            stderr=full,
+            check=False,
         )
     assert (hung_up.returncode, summary(tmp_path)["checkpoint_step"]) == (129, 30)
     variables = os.environ | {

@@ -147,7 +147,7 @@ def test_a_key_that_older_runs_lack_implies_its_constructors_default(choice):
         ("compile=1", "auto or true or false"),
         ("precision=fp16", "fp32"),
         ("offline=true", "buffer.load"),
-        ("out=1.10", "in quotes"),
+        ("env.id=1.10", "in quotes"),
         ("log.info_keys=[return]", "would hide"),
         ("steps=${nowhere}", "steps has no value"),
         ("agent=ppo env.num_envs=many", "env.num_envs"),

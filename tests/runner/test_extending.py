@@ -42,7 +42,7 @@ ANNEALED = "agent=my_sac +hooks.anneal={_target_:my_hooks.Anneal,every:10,factor
 CURRICULUM = "env=custom env.id=my_env:MyEnv log.info_keys=[success] env.num_envs=2"
 CURRICULUM += " +hooks.harder={_target_:my_hooks.Curriculum,every:40,threshold:0.01}"
 EDITS = {
-    "sac-parts": f"sac {ENCODER} {NETWORKS} {HEAD} {MOMENTUM}",
+    "sac-parts": f"sac {ENCODER} {NETWORKS} {HEAD} {MOMENTUM} agent.hidden=[]",
     "ppo-parts": f"ppo {ENCODER} {NETWORKS} {KEYS.partition(' agent.actor_hidden')[0]}",
     "tdmpc2-parts": f"{PLANNER} {ENCODER} {KEYS}",
     "annealed": f"sac {ANNEALED}",

@@ -48,7 +48,7 @@ def test_a_paper_takes_the_place_of_the_tuned_settings(file):
     found = settings(f"paper={file.stem}")  # On Pendulum, for which every agent is tuned.
     assert found["paper"] == file.stem
     assert {key: found[key] for key in EXPECTED[file.stem]} == EXPECTED[file.stem]
-    assert found["steps"] >= 10**6
+    assert found["steps"] >= 500_000
 
 
 @pytest.mark.parametrize(
