@@ -17,7 +17,7 @@ from refrl.runner.output.folder import RunFolder as RunFolder
 from refrl.runner.output.folder import _score_of, read_summary
 from refrl.runner.settings.config import task_label
 from refrl.runner.start._claim import claimed_folder
-from refrl.runner.start._failures import as_errors
+from refrl.runner.start._failures import as_errors, starting
 
 
 def train(composed: DictConfig) -> float | None:
@@ -41,7 +41,7 @@ def _carry_out(composed: DictConfig) -> tuple[Path, int | None]:
         from refrl.buffers.experience import save_experience
         from refrl.runner.start.assembly import assemble
 
-        with as_errors():
+        with starting(task_label(config)):
             loop = assemble(config, folder, resources)
         with Interrupts() as interrupts, loop.record.recording(), as_errors():
             loop.run(interrupts)

@@ -58,10 +58,12 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
         "_device",
         "_frozen_as_built",
         "_config_target",
+        "_scheduled_for",
     )
     _exports_state = False  # Whether an export carries the [env, n] state of `act`.
     _device: torch.device | None = None
     _key_lr_schedule: str | None = None
+    _scheduled_for: Progress | None = None
     _config_target: str | None = None  # The name by which the runner found its class.
 
     def __init__(self) -> None:
@@ -160,7 +162,9 @@ class Agent(nn.Module, _HotLists, Remembering, ABC):
 
     @beforehand
     def _follow_schedule(self) -> None:
-        share = self._share_of_lr(self.progress.step)
+        if self._scheduled_for == self.progress:  # On a GPU, each fill is a launch.
+            return
+        self._scheduled_for, share = self.progress, self._share_of_lr(self.progress.step)
         for module in self.modules():
             if isinstance(module, Optimizer):
                 final = self._final_rate(module)

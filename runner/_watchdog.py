@@ -12,7 +12,8 @@ from refrl.runner.interrupts import Interrupts
 
 SECONDS_BETWEEN_LOOKS = 1.0
 LOOKS_TO_WARN = 120
-LOOKS_TO_GIVE_UP = 15  # After a signal. SLURM and torchrun kill 30 seconds after theirs.
+# After a signal, a call is given up if it has lasted so long, and three times any earlier one.
+LOOKS_TO_GIVE_UP = 60
 # Nothing else uses it, and it does nothing by default.
 _NUDGE = getattr(signal, "SIGURG", None)
 
@@ -44,16 +45,18 @@ class Watchdog:
 
     def _watch(self) -> None:
         trainer: Any = self._trainer.ident
-        call, looks, since_signal = None, 0, 0
+        call, looks, longest, since_signal = None, 0, 0, 0
         while not self._ended.wait(SECONDS_BETWEEN_LOOKS):
             before, call = call, _env_call(sys._current_frames()[trainer])
-            looks = looks + 1 if call is not None and call is before else 0
+            goes_on = call is not None and call is before
+            looks, longest = (looks + 1, longest) if goes_on else (0, max(longest, looks))
             since_signal += bool(self._interrupts.received)
             if since_signal == 1:
                 say("Stopping: the run saves as soon as its current step has ended.")
             if looks == LOOKS_TO_WARN:
                 warn(f"The env {self._env} has not returned for minutes. Ctrl-C saves and stops.")
-            if min(looks, since_signal) == LOOKS_TO_GIVE_UP and _NUDGE and self._can_nudge:
+            is_hung = since_signal and looks >= max(LOOKS_TO_GIVE_UP, 3 * longest)
+            if is_hung and call is not self._stuck and _NUDGE and self._can_nudge:
                 self._stuck = call
                 signal.pthread_kill(trainer, _NUDGE)
 

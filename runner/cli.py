@@ -82,6 +82,6 @@ def _run_command(task: Callable[[DictConfig], Any]) -> None:
 
 def exit_interrupted(folder: Path, signal: int) -> NoReturn:
     # A sweep prints one command for all its jobs, and the first rank for all ranks.
-    if not in_sweep() and os.environ.get("RANK", "0") == "0":
+    if not (in_sweep() or ("WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0")):
         say(f"To continue: {continue_command(folder)}")
     sys.exit(128 + signal)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from refrl._images import shifted_paths
 from refrl._joining import joined
+from refrl._ranks import ranks
 from refrl.agents import _parts
 from refrl.agents.base import Agent, Decision, Metrics, Mode, batch_size_of
 from refrl.agents.distributions import bounded_action_size
@@ -206,7 +207,9 @@ class TDMPC2(Agent):
         due = self.planned_updates(self.progress.step, buffer) - self.updates
         if due <= 0 or buffer.ready:
             return max(due, 0)
-        decisions = self.progress.step / (self.progress.action_repeat * buffer.num_envs)
+        decisions = self.progress.step / (
+            self.progress.action_repeat * buffer.num_envs * ranks.size
+        )
         if decisions >= PATIENCE * self.horizon:
             raise InputError(
                 f"No stored episode lasts agent.horizon={self.horizon} decisions, so there is no "

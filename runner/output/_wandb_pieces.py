@@ -16,6 +16,7 @@ class Pieces:
     def __init__(self, folder: Path) -> None:
         self._folder, self._file = folder / "wandb", folder / "wandb" / "refrl.json"
         self._metrics = folder / "metrics.jsonl"
+        self.project: str | None = None  # Where the earlier pieces went.
 
     def rows_to_repeat(self) -> list[dict[str, Any]]:
         """Those that only an unfinished piece has had. That piece is set aside."""
@@ -23,15 +24,17 @@ class Pieces:
         lines = self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
         rows = list(map(json.loads, lines))
         if rows:  # A run of an earlier release has no such file.
-            self._safe_step = rows[-1]["step"]
+            self._safe_step, self.project = rows[-1]["step"], "refrl"
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads(self._file.read_bytes())
+            self.project = stored["project"]
             self._safe_step = min(self._safe_step, stored["safe_step"])
             if (name := Path(stored["open"]).name).startswith("offline-"):
                 (self._folder / name).rename(self._folder / f"killed-{name}")  # It stops a sync.
         return [row for row in rows if row["step"] > self._safe_step]
 
-    def begin(self, piece: Path) -> None:
+    def begin(self, piece: Path, project: str) -> None:
+        self.project = project
         self._write(self._safe_step, piece.name)
 
     def end(self, step: int) -> None:
@@ -39,5 +42,6 @@ class Pieces:
 
     def _write(self, safe_step: int, piece: str | None) -> None:
         contents = {"format_version": FORMAT_VERSION, "safe_step": safe_step, "open": piece}
+        contents["project"] = self.project
         with replacing(self._file) as file:
             file.write(json.dumps(contents).encode())

@@ -1,6 +1,7 @@
 """The run's folder: which run it holds, and its text files. It does not import torch."""
 
 import codecs
+import hashlib
 import itertools
 import json
 import math
@@ -18,10 +19,12 @@ from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
 from refrl.runner.console import warn
 from refrl.runner.settings.collector import algorithm_changes
-from refrl.runner.settings.config import _differences, _stored, plain
+from refrl.runner.settings.config import _differences, _stored, experiment, plain
 
 # Of config.yaml, summary.json and each row of metrics.jsonl.
 FORMAT_VERSION = 1
+_SUMMARY_TYPES: dict[str, Any] = {"step": int, "status": str, "choices": dict, "error": str}
+_SUMMARY_TYPES |= dict.fromkeys(["score", "eval_return"], int | float | None)
 
 
 class RunFolder:
@@ -81,6 +84,8 @@ class RunFolder:
         done = summary.get("status") == "finished" and (
             summary["step"] >= self.config.steps or summary.get("stopped_by_hook")
         )
+        if "experiment" in summary and summary["experiment"] != _digest_of(self.config):
+            return None  # config.yaml has been edited, and the checkpoint will tell how.
         if done and self._config.exists():
             stored = plain(OmegaConf.load(self._config).collector)
             if changes := algorithm_changes(stored, self.config):
@@ -163,7 +168,15 @@ class RunFolder:
             stored = _stored(self._config)
             differing = _differences(stored, plain(self.config))
             int(stored["steps"]), dict(stored["collector"]), stored["buffer"].get("save")
-        except (yaml.YAMLError, AttributeError, ValueError, OSError, KeyError, TypeError):
+        except (
+            yaml.YAMLError,
+            AttributeError,
+            ValueError,
+            OSError,
+            LookupError,
+            TypeError,
+            OverflowError,
+        ):
             raise InputError(f"{self._config} is not a run's config. Give another out.") from None
         summary = self.stored_summary()
         extended = summary.get("status") == "finished" and summary["step"] < self.config.steps
@@ -187,9 +200,14 @@ def read_summary(folder: Path) -> dict[str, Any]:
         summary = dict(json.loads((folder / "summary.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         summary = {}
-    is_whole = type(summary.get("step")) is int and type(summary.get("status")) is str
-    lacks_score = summary.get("status") == "finished" and "eval_return" not in summary
-    return summary if is_whole and not lacks_score else {}  # Or the checkpoint decides.
+    needed = {"step", "status", *["eval_return"] * (summary.get("status") == "finished")}
+    fits = all(isinstance(summary[k], kind) for k, kind in _SUMMARY_TYPES.items() if k in summary)
+    return summary if fits and needed <= summary.keys() else {}  # Or the checkpoint decides.
+
+
+def _digest_of(config: DictConfig) -> str:
+    values = json.dumps(experiment(plain(config)), sort_keys=True, default=str)
+    return hashlib.sha256(values.encode()).hexdigest()[:16]
 
 
 def _whole_rows(data: bytes, last_step: float) -> bytes:

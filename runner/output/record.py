@@ -18,7 +18,7 @@ from refrl.errors import NonFiniteError
 from refrl.files import FileFormat
 from refrl.runner.collect.episodes import RECENT, RECENT_EPISODES
 from refrl.runner.console import ProgressDisplay, say
-from refrl.runner.output.folder import FORMAT_VERSION, RunFolder
+from refrl.runner.output.folder import FORMAT_VERSION, RunFolder, _digest_of
 from refrl.runner.output.provenance import hardware, provenance
 from refrl.runner.output.wandb_log import WandbLog, _new_id, resolve_mode
 from refrl.runner.policies.policy import POLICY, policy_contents
@@ -53,6 +53,7 @@ class RunRecord:
         self._statistics: Callable[[], Statistics] = dict  # Of the training envs' wrappers.
         self._checkpoint_step: int | None = None
         self._stop_at: int | None = None  # Where a hook has moved the run's end.
+        self._experiment = _digest_of(config)
         self._wandb_mode = resolve_mode(config.wandb.mode)
         # A run that was killed before its first checkpoint has its id in the summary alone.
         self._wandb_id = folder.stored_summary().get("wandb_id") or _new_id()
@@ -193,6 +194,7 @@ class RunRecord:
             "steps_per_second": self.step / seconds,
             "choices": self.choices,
             "wandb_id": self._wandb_id,
+            "experiment": self._experiment,
             **self._provenance,
         }
 

@@ -82,7 +82,7 @@ class WandbLog:
         for self.mode in {"disabled": [], "offline": ["offline"]}.get(mode, ["online", "offline"]):
             try:
                 self._run = self._start(config, run_id)
-                self._pieces.begin(Path(self._run.dir).parent)
+                self._pieces.begin(Path(self._run.dir).parent, self._run.project)
                 on_server = self._run.summary.get("step", 0)
                 for row in (row for row in missed if row["step"] > on_server):
                     self._log(row, None)
@@ -151,7 +151,7 @@ class WandbLog:
             dir=self.folder,
             # `wandb agent` puts its own values at the top, where `agent` would replace a section.
             config={"refrl": plain(config)} if own.sweep_id else plain(config),
-            project=config.wandb.project or own.project or "refrl",
+            project=config.wandb.project or self._pieces.project or own.project or "refrl",
             entity=config.wandb.entity,
             group=config.wandb.group or own.run_group or group_name(config),
             name=config.wandb.name or own.run_name or f"{run_name(config)}-seed{config.seed}",

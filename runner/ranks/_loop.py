@@ -1,12 +1,11 @@
 """The loop of one rank among several: it agrees with the others wherever they could part."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from refrl._packing import digest
-from refrl._ranks import from_all_ranks, objects_of_all_ranks, ranks
+from refrl._ranks import RankLost, from_all_ranks, objects_of_all_ranks, ranks
 from refrl.errors import RefrlError
 from refrl.runner.collect.episodes import RECENT
 from refrl.runner.collect.meters import check_weights
@@ -27,11 +26,18 @@ class RankLoop(Loop):
         return int(from_all_ranks(torch.tensor(super()._updates_due())).min())
 
     def _evaluate(self, video: Path | None) -> dict[str, float]:
-        row = None
-        if ranks.rank == 0:
-            with suppress(Stopped):
-                row = super()._evaluate(video)
-        if (row := objects_of_all_ranks(row)[0]) is None:
+        row, failure = None, None
+        try:
+            row = None if ranks.rank else super()._evaluate(video)
+        except Stopped:
+            pass
+        except Exception as error:
+            failure = error
+        row, has_failed = objects_of_all_ranks((row, failure is not None))[0]
+        if has_failed:  # Training is unharmed, so none of it need be lost.
+            self._save()
+            raise failure or RankLost
+        if row is None:
             self._agreed.check()
         return dict(row or {})
 

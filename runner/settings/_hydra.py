@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks as Callbacks
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper as BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource as FileConfigSource
@@ -22,6 +22,7 @@ from hydra._internal.utils import get_args_parser as get_args_parser
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 
 def read_files_with(source: type[FileConfigSource]) -> None:
@@ -52,6 +53,14 @@ def loader_of(folder: Path, config_dir: Path | None) -> ConfigLoader:
     if config_dir:
         path.prepend("command-line", f"file://{config_dir}", SearchPathQuery(provider="schema"))
     return ConfigLoaderImpl(path)
+
+
+def override_dirname(config: Any, overrides: list[str]) -> str:
+    own = [
+        x for x in OverridesParser.create().parse_overrides(overrides) if not x.is_hydra_override()
+    ]
+    form = config.hydra.job.config.override_dirname
+    return get_overrides_dirname(own, form.exclude_keys, form.item_sep, form.kv_sep)
 
 
 @cache

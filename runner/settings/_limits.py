@@ -9,7 +9,13 @@ MOST_LAYERS = 100
 _PARTS = ("agent.actor_network", "agent.critic_network", "agent.memory")
 # docs/config.md has this table, and a test holds the two equal. A list's limit is for each entry.
 LIMITS: dict[int, tuple[str, ...]] = {
-    10**13: ("steps", "schedule_steps", "buffer.capacity"),
+    10**13: (
+        "steps",
+        "schedule_steps",
+        "buffer.capacity",
+        "env.max_episode_steps",
+        "eval.max_steps",
+    ),
     2**22: ("agent.batch_size",),
     2**20: ("env.num_envs", "eval.num_envs", "eval.episodes", "agent.samples", "buffer.length"),
     2**14: (

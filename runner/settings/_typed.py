@@ -15,6 +15,7 @@ TEXT_KEYS |= {"wandb.project", "wandb.entity", "wandb.group", "wandb.name"}
 _MOST_BRACKETS = 100
 # Hydra's own forms: null, text in quotes, and its functions.
 _MEANT_FOR_HYDRA = re.compile(r"(?is)null|'.*'|\".*\"|(choice|range|sort|shuffle|str)\(.*\)")
+_ESCAPE = re.compile(r"\\[][(){}:=, ]")
 _SWEEPS = re.compile(r"-m|--multirun|(launcher|sweep)=.*|hydra.mode=MULTIRUN")
 
 
@@ -36,7 +37,7 @@ def _word(word: str, sweeps: bool) -> str:
     if key.lstrip("+") not in TEXT_KEYS:
         _refuse_thousands(key, value)
         return word
-    if not value or _MEANT_FOR_HYDRA.fullmatch(value):
+    if not value or _MEANT_FOR_HYDRA.fullmatch(value) or _ESCAPE.search(value):
         return word
     is_list = value[0] + value[-1] == "[]"
     if is_list and re.search(r"['\"]|^.\s*.$", value):

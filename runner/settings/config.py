@@ -17,6 +17,7 @@ from refrl.errors import InputError, did_you_mean
 from refrl.keys import COUNT, FLAG, either, whole
 from refrl.runner.settings._classes import annotated, with_target
 from refrl.runner.settings._limits import check_limits
+from refrl.runner.settings._yaml_events import with_text_quoted
 from refrl.runner.settings.collector import check_collector
 from refrl.runner.settings.launch import CONFIG_FOLDER, chosen, in_sweep
 from refrl.runner.settings.rules import RULES, _applied
@@ -133,6 +134,7 @@ def _escaped(value: Any) -> Any:
 
 def _stored(file: Path) -> Any:
     """The plain values of a run's config.yaml."""
+    with_text_quoted(file, file.read_text("utf-8"))  # It refuses what could not be loaded.
     config = OmegaConf.load(file)
     with suppress(OmegaConfBaseException):  # Version 1 did not escape its text.
         return OmegaConf.to_container(config, resolve=True)

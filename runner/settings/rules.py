@@ -1,8 +1,10 @@
 """What the run's own keys accept. A part's other keys are ruled by its annotations."""
 
 import json
+import os
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from refrl.envs.names import BACKENDS
@@ -33,6 +35,19 @@ BACKEND = one_of(*BACKENDS)
 _WRAPPERS = list_of(
     Rule("a wrapper", lambda x: isinstance(x, str | dict)), "[module:Name]", or_single=True
 )
+
+
+def _is_a_path(value: Any) -> bool:
+    with suppress(RuntimeError, ValueError):  # There is no such user, or no such character.
+        path = os.fsencode(Path(str(value)).expanduser())
+        fits = len(path) < 4000 and max(map(len, path.split(b"/"))) <= 240
+        return TEXT.accepts(value) and fits and b"\0" not in path
+    return False
+
+
+_PATH = Rule(
+    "a path with no name over 240 bytes, and any ~ followed by / or a user", _is_a_path, str
+)
 _PROJECT = Rule(
     "a name of at most 128 characters, with none of / \\ # ? % :",
     lambda x: TEXT.accepts(x) and bool(re.fullmatch(r"[^/\\#?%:]{1,128}", str(x))),
@@ -46,8 +61,8 @@ RULES: dict[str, Rule] = {
     "schedule_steps": either(COUNT, None),
     "paper": either(TEXT, None),
     "seed": whole(0),
-    "out": either(TEXT, None),
-    "init_from": either(TEXT, None),
+    "out": either(_PATH, None),
+    "init_from": either(_PATH, None),
     "offline": FLAG,
     "device": DEVICE,
     "compile": one_of("auto", True, False),
@@ -106,8 +121,8 @@ RULES: dict[str, Rule] = {
         _TAG, "[baseline,small], with at most 64 characters in a tag", or_single=True
     ),
     "buffer.device": DEVICE,
-    "buffer.save": either(TEXT, None),
-    "buffer.load": list_of(TEXT, "[a.pt,b.pt]", or_single=True),
+    "buffer.save": either(_PATH, None),
+    "buffer.load": list_of(_PATH, "[a.pt,b.pt]", or_single=True),
     "buffer.raw_actions": FLAG,
     "buffer.demo_fraction": either(number("a number between 0 and 1", lambda x: 0 < x < 1), None),
     # These mean the same in every part that has them.

@@ -2,17 +2,31 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from refrl.errors import InputError, RefrlError
+from refrl.runner._watchdog import Hung, Watchdog
+from refrl.runner.interrupts import Interrupts
 
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|out of memory|std::bad_alloc")
+
+
+@contextmanager
+def starting(env: str) -> Iterator[None]:
+    """A sweep holds signals back, so only a watchdog can free a job whose env is never built."""
+    with ExitStack() as stack:
+        stack.enter_context(as_errors())
+        for interrupts in Interrupts._entered[-1:]:
+            stack.enter_context(Watchdog(interrupts, env))
+        yield
 
 
 @contextmanager
 def as_errors() -> Iterator[None]:
     try:
         yield
+    except Hung:
+        raise RefrlError("The env never returned, and the run was told to stop.") from None
     except SystemExit as cause:
         raise RefrlError(
             f"An env, a hook or a part called sys.exit({cause}) before the run had ended. To end "

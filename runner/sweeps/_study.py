@@ -71,6 +71,11 @@ class Study:
         self._space = {x.get_key_element(): _distribution(x) for x in space}
         self._asked: dict[int, optuna.Trial] = {}
         self._sampler(0)
+        try:
+            name = master.hydra.sweeper.custom_search_space
+            self._custom = get_method(name) if name else None
+        except (ImportError, ValueError, AttributeError) as error:
+            raise InputError(f"hydra.sweeper.custom_search_space={name}: {error}") from None
         self.stored: list[Result] = []
         # The sweep's own lock keeps other writers out, so this one is from a kill.
         Path(f"{file}.lock").unlink(missing_ok=True)
@@ -111,8 +116,8 @@ class Study:
         number = len(self._study.get_trials(deepcopy=False))
         self._study.sampler = RepeatingSampler(sampler or self._sampler(number), self._tried)
         trial = self._asked[number] = self._study.ask(self._space)
-        if custom := self._master.hydra.sweeper.custom_search_space:
-            get_method(custom)(self._master, trial)
+        if self._custom:
+            self._custom(self._master, trial)
         self._tried.extend({} for _ in range(number + 1 - len(self._tried)))
         self._tried[number] = trial.params | trial.user_attrs
         return self._tried[number]

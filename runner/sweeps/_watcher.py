@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from refrl.runner.console import say
 from refrl.runner.interrupts import SIGNALS
 from refrl.runner.sweeps.hardware import thread_variables
@@ -22,6 +24,7 @@ from refrl.runner.sweeps.jobs import Outcome
 from refrl.runner.sweeps.mailbox import Mailbox
 
 SECONDS_BETWEEN_LOOKS = 0.25
+_TASK = "REFRL_TASK_OF_JOB"
 _CHILD = "from refrl.runner.sweeps.worker import child_main; child_main()"
 
 
@@ -34,13 +37,18 @@ class Watcher:
     variables: dict[str, str]
     places: list[dict[str, str]]
     message: tuple[bytes, bytes]  # For `child_main`. It is not unpacked here.
+    driver: int | None  # The sweep's process, if the job is to stop when that is gone.
 
     def __call__(self) -> None:
         self.watch(lambda: False)
 
+    def is_unwanted(self) -> bool:
+        is_orphan = self.driver is not None and not psutil.pid_exists(self.driver)
+        return is_orphan or self.mailbox.asked_to_stop(self.folder.name)
+
     def watch(self, signalled: Callable[[], bool]) -> Outcome | None:
         job = self.folder.name
-        if self.mailbox.asked_to_stop(job):
+        if self.is_unwanted():
             return None
         name = of_this_rank(job)
         self.mailbox.forget(name)  # A requeued job has been here before.
@@ -60,7 +68,7 @@ class Watcher:
             with suppress(BrokenPipeError), child.stdin:
                 pickle.dump(self.message, child.stdin)
                 child.stdin.flush()
-                while child.poll() is None and not (signalled() or self.mailbox.asked_to_stop(job)):
+                while child.poll() is None and not (signalled() or self.is_unwanted()):
                     with suppress(subprocess.TimeoutExpired):
                         child.wait(SECONDS_BETWEEN_LOOKS)
             code = child.wait()
@@ -90,15 +98,16 @@ class Requeueing:
             watcher.variables |= thread_variables(int(cpus))
         if job.num_tasks > 1:
             submitit.helpers.TorchDistributedEnvironment().export(False, overwrite=True)
+            os.environ[_TASK] = str(job.global_rank)
         outcome = watcher.watch(lambda: bool(heard))
         for number, handler in previous.items():
             signal.signal(number, handler)
-        if outcome is None or outcome.status == "finished" or self._is_unwanted():
+        if outcome is None or outcome.status == "finished" or watcher.is_unwanted():
             return
         if requeue_signal() in heard:
             signal.raise_signal(requeue_signal())
         # SLURM requeues a pre-empted job only if it is still there when its grace time ends.
-        while signal.SIGTERM in heard and job.cluster == "slurm" and not self._is_unwanted():
+        while signal.SIGTERM in heard and job.cluster == "slurm" and not watcher.is_unwanted():
             time.sleep(SECONDS_BETWEEN_LOOKS)
 
     def checkpoint(self) -> Any:
@@ -106,13 +115,10 @@ class Requeueing:
 
         return submitit.helpers.DelayedSubmission(self)
 
-    def _is_unwanted(self) -> bool:
-        return self.watcher.mailbox.asked_to_stop(self.watcher.folder.name)
-
 
 def of_this_rank(name: str) -> str:
     """The first rank speaks for the job."""
-    rank = os.environ.get("RANK", "0")
+    rank = os.environ.get(_TASK, "0")
     return name if rank == "0" else f"{name}.rank{rank}"
 
 

@@ -25,6 +25,7 @@ from refrl.runner.settings._limits import MOST_JOBS
 from refrl.runner.settings._typed import as_typed
 from refrl.runner.settings.config import GROUPS, _escaped, sweep_settings
 from refrl.runner.settings.launch import continue_command
+from refrl.runner.settings.rules import RULES, _applied
 from refrl.runner.sweeps.jobs import Job, Planner, job_name, key_of
 from refrl.runner.sweeps.launchers import Launcher
 from refrl.runner.sweeps.tables import job_table
@@ -182,7 +183,7 @@ def _check(master: DictConfig, overrides: list[Override]) -> None:
 @contextmanager
 def _claimed_folder(master: DictConfig) -> Iterator[Path]:
     """The sweep's folder, which is removed again if nothing was written to it."""
-    folder = Path(str(master.hydra.sweep.dir)).expanduser()
+    folder = Path(_applied(RULES["out"], "out", str(master.hydra.sweep.dir))).expanduser()
     if (folder / "config.yaml").exists():
         raise InputError(f"{folder} holds a single run. Give the sweep another out.")
     if master.out is None and folder.parent == Path("outputs"):

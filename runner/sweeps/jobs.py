@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from refrl.errors import InputError, NonFiniteError, RefrlError
 from refrl.runner.output._earlier import as_begun
 from refrl.runner.output.folder import RunFolder, _score_of
+from refrl.runner.settings._hydra import override_dirname
 from refrl.runner.settings.compose import HYDRA_ERRORS, _as_current, explain
 from refrl.runner.settings.config import INCIDENTAL, _anneals, _escaped
 
@@ -95,6 +96,7 @@ class Planner:
         for key, value in (match.groups() for match in numbers.values()):
             OmegaConf.update(config, key, json.loads(value))
         config.hydra.overrides.task = [x for x in overrides if not x.startswith("hydra")]
+        config.hydra.job.override_dirname = override_dirname(config, overrides)
         return config
 
     def _claim_experience_file(self, config: DictConfig, folder: Path) -> None:

@@ -213,7 +213,7 @@ class Launcher:
         message = self._state, cloudpickle.dumps((worker, self._composed(job)))
         return Watcher(
             *(job.folder.absolute(), job.label, str(Path.cwd()), self.mailbox),
-            *(worker.variables, worker.places, message),
+            *(worker.variables, worker.places, message, None if self.on_cluster else os.getpid()),
         )
 
     def _worker(self, job: Job) -> Worker:
@@ -243,6 +243,12 @@ class Launcher:
             gpus = [",".join(gpus)]  # A job that names its GPU must see them all.
         home = {"HOME": str(Path.home())}  # A local Ray runs with another.
         return [home | place for place in hardware.share(at_once, hardware.count_cores(), gpus)]
+
+    def _doubt_refusal(self, job: Job) -> None:
+        """A job that SLURM is running holds its folder, and so was planned as a failure."""
+        if job.config and job.outcome.status == "failed":
+            was_submitted = (self.mailbox.path / f"{job.folder.name}.id").exists()
+            job.outcome = NOT_RUN if was_submitted else job.outcome
 
     def _has_submitted(self) -> bool:
         """Whether jobs of this folder may be in SLURM's queue."""

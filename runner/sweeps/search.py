@@ -15,10 +15,12 @@ from omegaconf import DictConfig
 
 from refrl.errors import InputError, RefrlError
 from refrl.files import replacing
+from refrl.keys import COUNT, whole
 from refrl.runner.console import say
 from refrl.runner.settings.compose import HYDRA_ERRORS
 from refrl.runner.settings.config import experiment, plain, sweep_settings
 from refrl.runner.settings.launch import run_command_line
+from refrl.runner.settings.rules import _applied
 from refrl.runner.sweeps._study import PRUNED, Result, Study
 from refrl.runner.sweeps._study import RepeatingSampler as RepeatingSampler
 from refrl.runner.sweeps.jobs import Job, Outcome, Planner, checked_job, key_of
@@ -84,7 +86,9 @@ class Search:
                 "continues from its out, and its space is hydra.sweeper.params. For a grid, use -m."
             )
         self.sampler_seed = settings.get("sweep.seed", 1)
-        self._count = settings.get("sweep.trials", sweeper.n_trials)
+        self._count = settings.get("sweep.trials") or _applied(
+            COUNT, "hydra.sweeper.n_trials", sweeper.n_trials
+        )
         self._prunes = settings.get("sweep.prune", False)
         self.file = planner.folder / "search.json"
         self.tried = self._load()
@@ -105,7 +109,8 @@ class Search:
         )
         known = deque(self._reopen(typical.config.steps if typical.config else 0))
         places = self.launcher.jobs_at_once([typical]) or JOBS_AT_ONCE_ON_A_CLUSTER
-        most_open = self.master.hydra.sweeper.n_jobs or math.inf
+        most_open = _applied(whole(0), "hydra.sweeper.n_jobs", self.master.hydra.sweeper.n_jobs)
+        most_open = most_open or math.inf
         with suppress(EndSearch):
             while self._open or len(self.trials) < self._count:
                 has_room = self.launcher._unfinished < places and len(self._open) < most_open
@@ -131,10 +136,15 @@ class Search:
     def _reopen(self, steps: int) -> list[Trial]:
         """The trials of earlier commands, with what their folders now say."""
         known = [self._trial(i + 1, _lines(x)) for i, x in enumerate(self.tried[: self._count])]
+        for job in (job for trial in known for job in trial.jobs):
+            self.launcher._doubt_refusal(job)
         for trial, stored in zip(known, self._study.stored, strict=False):
             if stored == PRUNED and self._prunes:
                 _mark_pruned(trial)
-        self._study.open([x._result for x in known], lambda i: self._curve(known[i]), steps)
+        try:
+            self._study.open([x._result for x in known], lambda i: self._curve(known[i]), steps)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.file} does not fit its space: {error} Restore it.") from None
         return known
 
     def _new_trial(self) -> Trial:
@@ -148,7 +158,7 @@ class Search:
         self._open.append(trial)
         if trial._result is None:
             say(f"\nTrial {trial.number}: {' '.join(trial.settings)}")
-        if trial._result in (None, -math.inf):  # SLURM may still be running one that is refused.
+        if trial._result in (None, -math.inf):  # The launcher says why it skips a job.
             self.launcher._add(trial.jobs, self._count * len(self.seeds))
 
     def _look_at_open_trials(self) -> None:

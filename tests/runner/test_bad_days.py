@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ import refrl
 from refrl.errors import InputError, RefrlError
 from refrl.runner import _cgroups, _watchdog
 from refrl.runner.cli import run_command
+from refrl.runner.output.folder import read_summary
 from refrl.runner.settings.config import checked, experiment, plain
 from refrl.runner.start._failures import as_errors
 from refrl.scripts import report
@@ -83,11 +85,47 @@ def test_a_file_that_names_itself_is_refused(typed):
         typed("--config-dir=conf")
 
 
-def test_an_edited_config_does_not_relabel_a_run(part):
+@pytest.mark.parametrize("steps", [60, 100])
+def test_an_edited_config_does_not_relabel_a_run(part, steps):
     config = part / "config.yaml"
     config.write_text(config.read_text().replace("lr: 0.0003", "lr: 0.5"))
     with pytest.raises(InputError, match=r"agent.lr: 0.0003 there, 0.5 here"):
-        train(part, *RUN, "agent.lr=0.5")
+        train(part, *RUN, "agent.lr=0.5", f"steps={steps}")
+
+
+@pytest.mark.parametrize("line", ["steps: .inf", "steps: &a [*a]"])
+def test_a_config_that_is_no_runs_is_refused(part, line):
+    (file := part / "config.yaml").write_text(file.read_text().replace("\nsteps: 60", f"\n{line}"))
+    with pytest.raises(InputError, match=r"config.yaml"):
+        train(part, *RUN)
+
+
+@pytest.mark.parametrize("field", [{"choices": None}, {"error": None}, {"score": "x"}])
+def test_a_summary_with_a_field_of_the_wrong_type_is_not_believed(part, field):
+    (part / "summary.json").write_text(json.dumps(summary(part) | field))
+    assert read_summary(part) == {}
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["out=~nobody_at_all/x", f"-m out={'x' * 300}", f"init_from={'x' * 300}"],
+    ids=lambda x: x[:12],
+)
+def test_a_path_that_cannot_exist_is_refused(typed, words):
+    with pytest.raises(SystemExit, match="must be a path"):
+        typed(*words.split())
+
+
+def test_what_hydra_could_always_read_keeps_its_meaning(typed, monkeypatch):
+    assert typed(r"out=runs/lr\=0.1").out == "runs/lr=0.1"
+    monkeypatch.setenv("RANK", "1")
+    config = typed(
+        "-m",
+        "seed=1,2",
+        "wandb.name=${hydra:job.override_dirname}",
+        "hydra.job.config.override_dirname.exclude_keys=[wandb.name]",
+    )
+    assert config.wandb.name == "seed=2"
 
 
 def test_another_runs_checkpoint_is_refused(tmp_path, part):
@@ -201,7 +239,11 @@ def test_a_report_runs_no_tag_and_no_formula(tmp_path, monkeypatch):
 def test_an_env_that_hangs_or_exits_is_a_failure_that_loses_nothing(
     tmp_path, monkeypatch, capsys, deed, message
 ):
-    for name, value in {"SECONDS_BETWEEN_LOOKS": 0.02, "LOOKS_TO_WARN": 10}.items():
+    for name, value in {
+        "SECONDS_BETWEEN_LOOKS": 0.02,
+        "LOOKS_TO_WARN": 10,
+        "LOOKS_TO_GIVE_UP": 20,
+    }.items():
         monkeypatch.setattr(_watchdog, name, value)
     settings = [*TINY["sac"], "steps=50", "eval.episodes=0", "env.wrappers=[run_envs:Unruly]"]
     monkeypatch.setenv("UNRULY", deed)

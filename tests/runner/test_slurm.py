@@ -128,3 +128,21 @@ def test_the_tasks_of_a_job_are_ranks_that_are_requeued_together(sweep):
     assert "1 finished." in process.communicate(timeout=300)[0]
     (folder,) = (file.parent for file in Path("s").glob("*/config.yaml"))
     assert (summary(folder)["choices"]["ranks"], starts()) == (2, 2)
+
+
+def test_a_search_takes_over_its_running_trial_and_learns_its_true_score(sweep):
+    import optuna
+
+    search = "sweep=custom", "sweep.trials=1", "agent.lr=interval(1e-4,1e-3)"
+    first = sweep(*search)
+    paused_job()
+    first.kill()
+    second = sweep(*search)
+    assert any("which an earlier command submitted" in line for line in second.stdout)
+    Path("go").touch()
+    assert (second.wait(120), starts()) == (0, 1)
+    storage = optuna.storages.JournalStorage(
+        optuna.storages.journal.JournalFileBackend("s/search.log")
+    )
+    study = optuna.load_study(study_name="search", storage=storage)
+    assert study.best_value == summary("s/trial=001,seed=1")["score"]

@@ -4,11 +4,11 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 
 import pytest
 import yaml
 from filelock import FileLock
+from local_slurm import until
 from ray_loopback import loopback
 from runs import ROOT, TINY, command, rows, summary, train
 
@@ -191,10 +191,11 @@ def test_a_trial_starts_when_a_place_is_free_and_a_hopeless_one_is_pruned(tmp_pa
     assert re.search(r"\| 7 +\| pruned", output)
 
 
-def test_the_jobs_of_a_killed_sweep_save_and_stop(tmp_path):
-    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
-    assert sweep("launcher=joblib", "+env.kwargs.fault=kill_sweep").returncode == -9
-    while summary(folder := job(tmp_path, "kill_sweep"))["checkpoint_step"] != 50:
-        time.sleep(0.1)
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_the_jobs_of_a_killed_sweep_save_and_stop(tmp_path, launcher):
+    pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
+    assert sweep(f"launcher={launcher}", "+env.kwargs.fault=kill_sweep").returncode == -9
+    folder = job(tmp_path, "kill_sweep")
+    until(lambda: summary(folder)["checkpoint_step"] == 50)
     with FileLock(folder / ".lock", timeout=60):  # The job has then ended.
         assert summary(folder)["status"] == "interrupted"
