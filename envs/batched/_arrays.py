@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map
 from refrl.envs._alone import autoreset_mode, declared_limit, is_by_env, last_observations
 from refrl.envs._privileged import dropped
 from refrl.envs._tensor_codecs import Decode
+from refrl.envs.actions import ActionCodec
 from refrl.envs.base import Step, TensorEnv
 from refrl.envs.batched.adapter import (
     SimulatorAdapter,
@@ -63,16 +64,13 @@ class ArrayAdapter(SimulatorAdapter):
 
     def _connect(self) -> None:
         self._decoder = Decode(self.raw_action_space, self._task.clip_actions)
+        self._actions = ActionCodec(self.raw_action_space, self._task.clip_actions)
         self._one_observation = ObservationCodec(self.raw_observation_space, self._task.read_as)
         self._resets_itself = autoreset_mode(self._env) == AutoresetMode.SAME_STEP
         self._dropped = self._text_keys + self.privileged_keys * (not self._task.keep_privileged)
 
     def step(self, action: Nest) -> Step:
-        action = map_leaves(lambda x: x.detach().cpu().nan_to_num(), action)
-        raw_action = self._decoder(action)
-        is_plain = isinstance(raw_action, Tensor)
-        raw_action = raw_action.numpy() if is_plain else tree_map(Tensor.numpy, raw_action)
-        raw_obs, reward, terminated, truncated, info = self._env.step(raw_action)
+        raw_obs, reward, terminated, truncated, info = self._env.step(self._raw_actions(action))
 
         # All of it is read before a reset, which may overwrite the env's arrays.
         obs = next_obs = self._encode(raw_obs)
@@ -94,6 +92,17 @@ class ArrayAdapter(SimulatorAdapter):
         return Step(
             next_obs, reward, terminated, truncated, obs, map_leaves(self._on_device, values)
         )
+
+    def _raw_actions(self, action: Nest) -> Any:
+        codec, dtype = self._actions, self.raw_action_space.dtype
+        if codec._is_choice:  # The two usual cases, at a third of the cost.
+            return (action.cpu().numpy() + codec.start).astype(dtype)
+        if codec._is_vector:
+            values = action.detach().cpu().numpy()
+            raw = np.where(np.isnan(values), 0, values) * codec.scale + codec.offset
+            return np.minimum(np.maximum(raw, codec.low), codec.high).astype(dtype)
+        action = map_leaves(lambda x: x.detach().cpu().nan_to_num(), action)
+        return tree_map(Tensor.numpy, self._decoder(action))
 
     def _scores(self, info: Mapping[str, Any], truncated: np.ndarray) -> dict[str, np.ndarray]:
         """What stands in for the rewards and the ends in reported returns, if anything does."""
