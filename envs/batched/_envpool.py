@@ -81,6 +81,7 @@ class PoolAdapter(ArrayAdapter):
         self._is_shaped = any(map(settings.get, FOR_TRAINING))
         kind, spec = type(self._env), type(self._env.spec)
         self._env.close()
+        self._env = None  # A robot's pool holds gigabytes, until it is dropped.
         with warnings.catch_warnings(action="ignore"):
             self._env = kind(spec(spec.gen_config(**settings)))
             return self._encode(self._env.reset()[0])

@@ -14,11 +14,13 @@ template: |
     python train.py -m agent=ppo sweep=ppo seed=1,2 launcher=joblib  # a search for settings
 
   Choices:
-    agent   sac, td3, ppo or tdmpc2
-    buffer  replay, per or lap for sac and td3; rollout for ppo; sequence, per or lap for tdmpc2
+    agent   sac, td3, ppo or tdmpc2, or a variant: ppo_lstm, td3_bc, droq, redq, crossq, simba,
+            simbav2, xqc, flashsac, fasttd3, fastsac or ppo_rsl
+    buffer  replay, per, lap, her or her_per for sac and td3; rollout for ppo; sequence, per or
+            lap for tdmpc2
     env     a gymnasium id, a DeepMind Control task such as walker-walk, custom or multitask
-    paper   a paper's settings: sac_2018, td3_2018, ppo_2017, td3_2020, per_2016, lap_2020 or
-            tdmpc2_2024
+    paper   a paper's settings: sac_2018, td3_2018, ppo_2017, td3_2020, per_2016, lap_2020,
+            tdmpc2_2024, or the name of a variant from droq on
     preset  gpu, for many envs and large batches
     collector  ray, to step slow envs in collector.workers=8 other processes or machines
 
