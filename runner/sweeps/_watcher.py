@@ -43,7 +43,7 @@ class Watcher:
         self.watch(lambda: False)
 
     def is_unwanted(self) -> bool:
-        is_orphan = self.driver is not None and not psutil.pid_exists(self.driver)
+        is_orphan = self.driver is not None and not _is_alive(self.driver)
         return is_orphan or self.mailbox.asked_to_stop(self.folder.name)
 
     def watch(self, signalled: Callable[[], bool]) -> Outcome | None:
@@ -124,6 +124,12 @@ def of_this_rank(name: str) -> str:
 
 def requeue_signal() -> int:
     return int(getattr(signal, f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL', 'USR2')}"))
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _outcome_of_death(code: int, log: Path) -> Outcome:

@@ -48,7 +48,7 @@ EDITS = {
     "annealed": f"sac {ANNEALED}",
     "busy": "sac agent._target_=edited_agents.Busy",
     "curriculum": f"ppo {CURRICULUM}",
-    "td3-parts": f"td3 {NETWORKS} {HEAD} {RMSPROP} buffer=lap",
+    "td3-parts": f"td3 {NETWORKS} {HEAD} {RMSPROP} buffer=lap agent.hidden=[]",
     "discrete-parts": f"sac env=CartPole-v1 {ENCODER} {HEAD} {KEYS} buffer=per",
     "tdmpc2-optimizer": f"{PLANNER} {MOMENTUM}",
     "residual": "ppo agent._target_=edited_agents.Residual",

@@ -111,12 +111,12 @@ def _users_folder(tmp_path, monkeypatch):
 
 
 def sweep(*arguments):
-    return command(*RUN, *arguments, "out=s", cwd=".", start_new_session=True, timeout=900)
+    return command(*RUN, *arguments, "out=s", cwd=".", start_new_session=True, timeout=240)
 
 
 def stand_in_scores(*arguments):
     line = [sys.executable, "stand_in.py", "seed=1,2,3", *arguments]
-    output = subprocess.check_output(line, text=True, timeout=900)
+    output = subprocess.check_output(line, text=True, timeout=240)
     return [int(score) for score in re.findall(r"finished +\| +\| (\d+)", output)]
 
 
