@@ -147,6 +147,7 @@ def test_a_run_continues_exactly(tmp_path, capsys, overrides):
     ("overrides", "format"),
     [("seed=1", "pt2"), pytest.param(EVERYTHING, "onnx", marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_it_learns_to_recall_and_so_do_its_policy_and_its_export(tmp_path, overrides, format):
     learning = (
         "steps=2400",

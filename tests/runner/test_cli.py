@@ -70,6 +70,7 @@ def test_a_plain_run_prints_lines_and_names_its_new_folder(tmp_path):
     assert "%|" not in result.stdout
 
 
+@pytest.mark.slow
 def test_a_bug_in_the_users_env_keeps_its_traceback(tmp_path):
     env = ["env=custom", "env.id=run_envs:Faulty", "+env.kwargs={fault:raise,at:20}"]
     result = command(*TINY["sac"], *env, "out=run", cwd=tmp_path)

@@ -58,6 +58,7 @@ def test_each_key_is_read_in_its_own_way(tmp_path, capsys, monkeypatch, agent):
     assert refrl.load_policy(tmp_path)(Mixed().reset()[0]).shape == (1,)
 
 
+@pytest.mark.slow
 def test_an_export_reads_as_the_run_did(tmp_path, capsys):
     train(tmp_path, *MIXED, "env.read_as={depth:image,floor:vector,photo:vector}")
     export.main([str(tmp_path)])  # It checks the file against the agent.

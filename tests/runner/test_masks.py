@@ -92,6 +92,7 @@ def test_the_least_likely_draw_of_noise_still_takes_the_one_allowed_action(name)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
+@pytest.mark.slow
 def test_it_continues_exactly_and_a_policy_and_its_export_keep_to_the_mask(tmp_path, agent):
     settings = [
         *TINY[agent],

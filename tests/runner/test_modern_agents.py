@@ -57,6 +57,7 @@ def test_its_export_acts_as_the_agent_that_was_trained(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["flashsac", "fasttd3", "ppo_rsl"])
+@pytest.mark.slow
 def test_it_learns_from_samplers(tmp_path, monkeypatch, name):
     monkeypatch.setattr(start, "start_actors", lambda *_: FakeActors())
     monkeypatch.setattr("refrl.runner.settings.collector.find_spec", lambda name: True)
@@ -66,6 +67,7 @@ def test_it_learns_from_samplers(tmp_path, monkeypatch, name):
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_codegen")
 @pytest.mark.parametrize("name", ["droq", "crossq", "simbav2"])
+@pytest.mark.slow
 def test_it_is_compiled_and_changes_no_result(tmp_path, capsys, name):
     for compile in ("true", "false"):
         train(tmp_path / compile, *small(name), f"compile={compile}")
@@ -123,6 +125,7 @@ def test_discrete_actions_are_refused_with_the_reason(tmp_path):
         train(tmp_path, *small("xqc"), "env=CartPole-v1")
 
 
+@pytest.mark.slow
 def test_one_command_trains_agents_and_plots_them_against_time(tmp_path, monkeypatch):
     figures = []
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda x, *_, **__: figures.append(x))

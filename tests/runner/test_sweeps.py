@@ -319,6 +319,7 @@ class TestSearch:
         assert rows("alone") == rows(f"s/trial=00{best},seed=1")
 
 
+@pytest.mark.slow
 def test_a_job_whose_learning_has_ended_is_not_compared_with_longer_ones(sweep):
     common = " ".join([*TINY["ppo"], "out=s"]).replace("steps=200 ", "")
     assert not sweep(f"-m {common} seed=1 steps=20", task=train).exit

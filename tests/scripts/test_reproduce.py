@@ -206,6 +206,7 @@ def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsy
 
 
 @pytest.mark.parametrize("paper", ["td3_2018", "ppo_2017"])
+@pytest.mark.slow
 def test_the_cross_check_is_kept_apart_from_our_runs(tmp_path, capsys, paper):
     words = [paper, "--out", str(tmp_path), "--tasks", "InvertedPendulum", "--seeds", "1"]
     words += ["--steps", "30", "eval.every=20"]
