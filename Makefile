@@ -32,12 +32,14 @@ test-simulators: .venv/simulators/installed
 test-slurm: .venv/requirements-extras.installed
 	$(BIN)/python tests/support/local_slurm.py $(BIN)/python -m pytest -q tests/runner/test_slurm.py
 
-# The oldest versions that pyproject.toml allows, in an environment of their own.
+# The oldest versions that pyproject.toml allows, in an environment of their own. test-simulators
+# has the oldest MuJoCo, which the batched back end cannot use.
 test-oldest: .venv/requirements-dev.installed
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct \
-		-r pyproject.toml --extra sweeps $$(grep -e ^pytest -e ^hypothesis -e ^stable requirements-dev.txt)
+		-r pyproject.toml --extra sweeps $$(grep -h -e ^pytest -e ^hypothesis -e ^stable \
+		-e ^mujoco requirements.txt requirements-dev.txt)
 	.venv/oldest/bin/python -m pytest -q $(PARALLEL) -m "not slow and not gpu"
 	.venv/oldest/bin/python -m pytest -q $(PARALLEL) -m slow tests/runner/test_sweeps.py
 

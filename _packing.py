@@ -46,6 +46,7 @@ class Packer:
     is_saved_elsewhere: Callable[[Any], bool] = lambda value: False
     met: list[Any] = field(default_factory=list)
     lost: list[Any] = field(default_factory=list)  # What cannot be made again.
+    has_failed: bool = False  # Something's own `state_dict` raised.
 
     def pack(self, value: Any) -> Any:
         if type(value) in SCALARS:
@@ -78,7 +79,9 @@ class Packer:
             return {"items": list(map(self.pack, value)), "kind": kind, "more": more}
         if original and (accessors := _accessors(value)):
             inner = Packer()
+            self.has_failed = True
             state = inner.pack(accessors[0]())
+            self.has_failed = False
             self.lost += [value] * bool(inner.lost)
             return {"state": state}
         if original and is_helper(value):

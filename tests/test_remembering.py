@@ -1,6 +1,7 @@
 """Each kind of attribute that a user's class may change comes back, or is named."""
 
 import io
+import math
 from collections import Counter, defaultdict, deque, namedtuple
 
 import numpy as np
@@ -81,3 +82,12 @@ def test_a_part_of_the_run_is_left_to_the_run():
     part = Part()
     part.best = network = nn.Linear(1, 1)
     assert (changed(part), unsaved(part, [network])) == ({}, [])
+
+
+def test_an_object_whose_own_state_dict_raises_is_reported():
+    class Scheduled(Remembering):
+        def __init__(self):
+            optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+            self.schedulers = [torch.optim.lr_scheduler.LambdaLR(optimizer, math.cos)]
+
+    assert unsaved(Scheduled()) == ["schedulers"]

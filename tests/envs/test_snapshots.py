@@ -40,7 +40,7 @@ TAXI = max(id for id in gym.registry if id.startswith("Taxi"))
 )
 def test_a_restored_env_continues_bit_for_bit(make, id, settings):
     first, second = (make(id, num_envs=2, max_episode_steps=20, **settings) for _ in "ab")
-    assert_continues(first, second, before=13, after=12)
+    assert_continues(first, second, before=13, after=20)  # So each env ends an episode.
 
 
 def test_a_state_moves_between_the_back_ends(make):

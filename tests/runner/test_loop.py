@@ -46,7 +46,7 @@ def test_the_run_folder(tmp_path, agent):
         == {"ppo": 44, "tdmpc2": 23}.get(agent, 170)
     )
     assert result["eval_return"] == logged[-1]["eval/return"] == score
-    assert result["versions"]["torch"] == torch.__version__
+    assert result["versions"]["torch"] in torch.__version__  # It may add the build.
     assert result.keys() >= {"seconds", "steps_per_second", "commit", "hardware"}
     assert checkpoint(tmp_path)["step"] == 230
 

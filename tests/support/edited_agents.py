@@ -22,7 +22,9 @@ class Busy(SAC):
     def __init__(self, *spaces, **keys):
         super().__init__(*spaces, **keys)
         self.extra_optimizer = torch.optim.Adam(self.actor.parameters(), 1e-2)
-        self.schedulers = [torch.optim.lr_scheduler.LambdaLR(self.extra_optimizer, np.cos)]
+        self.schedulers = [
+            torch.optim.lr_scheduler.LambdaLR(self.extra_optimizer, lambda step: np.cos(step))
+        ]
         self.scale, self.numpy = 1.0, np.random.default_rng(0)
         self.recent, self.total = collections.deque(maxlen=3), None
 
