@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 from refrl.errors import RefrlError
 from refrl.runner.console import _with_tolerant_output, say
-from refrl.runner.settings import _hydra
+from refrl.runner.settings import _help, _hydra
 from refrl.runner.settings._typed import as_typed
 from refrl.runner.settings.compose import (
     EXTRAS,
@@ -69,6 +69,7 @@ def _run_command(task: Callable[[DictConfig], Any]) -> None:
         run_sweep(loader, config_name, task, overrides)
 
     _hydra.sweep_with(sweep)
+    _hydra.list_keys_with(_help.listing)
     try:
         sys.argv[1:] = as_typed(sys.argv[1:])
         hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run)()

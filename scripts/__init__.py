@@ -1,1 +1,3 @@
-"""Commands other than training."""
+"""Commands other than training. Each is a module or a folder, and the rest is shared by them."""
+
+import refrl._moved  # noqa: F401

@@ -75,5 +75,22 @@ def _bootstrap(scores: Sequence[float], trimmed: int) -> Estimate:
     return Estimate(value, *np.quantile(resampled, TAILS).tolist())
 
 
+def _stratified(strata: Sequence[Sequence[float]]) -> tuple[Estimate, Estimate]:
+    """The mean of the strata's means, and the IQM of all scores. Each is resampled alone."""
+    generator, rows = np.random.default_rng(0), []
+    for scores in map(np.sort, strata):  # The first row is the scores themselves.
+        rows.append(np.vstack([scores, generator.choice(scores, (RESAMPLES, len(scores)))]))
+    pooled = np.sort(np.hstack(rows))
+    trimmed = pooled.shape[1] // 4
+    means = np.mean([row.mean(1) for row in rows], 0)
+    iqms = pooled[:, trimmed : pooled.shape[1] - trimmed].mean(1)
+
+    def estimate(values: np.ndarray) -> Estimate:
+        tails = np.quantile(values[1:], TAILS).tolist() if min(map(len, strata)) > 1 else []
+        return Estimate(float(values[0]), *tails)
+
+    return estimate(means), estimate(iqms)
+
+
 def _resamples(count: int) -> np.ndarray:
     return np.random.default_rng(0).integers(count, size=(RESAMPLES, count))

@@ -4,10 +4,10 @@ import graphlib
 import pytest
 from runs import ROOT
 
-from refrl.runner._moved import MOVED
+from refrl._moved import MOVED
 
 SHARED = {"errors", "files", "hot", "keys", "nested", "randomness", "_attributes", "_joining"}
-SHARED |= {"_images", "_masks", "_packing", "_ranks", "_remembering"}
+SHARED |= {"_images", "_masks", "_moved", "_packing", "_ranks", "_remembering"}
 MAY_IMPORT = {
     "buffers": set(),
     "envs": set(),
@@ -31,7 +31,7 @@ ROWS = [
     {"collect", "speed"},
     {"settings"},
     {"_watchdog"},
-    {"console", "interrupts", "_cgroups", "_local_ray", "janitor", "_moved"},
+    {"console", "interrupts", "_cgroups", "_local_ray", "janitor"},
 ]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from refrl.runner._moved import MOVED
+from refrl._moved import MOVED
 
 LINES = [x.split() for x in Path(__file__).with_name("released_names.txt").read_text().splitlines()]
 BY_MODULE = {module: list(lines) for module, lines in groupby(LINES, lambda line: line[0])}

@@ -10,29 +10,29 @@ agent:
   _discrete_target_: refrl.agents.discrete_sac.DiscreteSAC
   _buffers_: [replay, per, lap]
   temperature: 1.0  # α at the start
-  learn_temperature: true
+  learn_temperature: true  # false keeps α fixed
   target_entropy: null  # null is minus the action's size, or a share of the most for Discrete
-  gamma: 0.99
-  lr: 3.0e-4
-  batch_size: 256
+  gamma: 0.99  # the discount
+  lr: 3.0e-4  # Adam's learning rate
+  batch_size: 256  # the rows of one update
   tau: 0.005  # how far the target networks move in one step
   warmup_steps: 10_000  # of random actions
   learning_starts: null  # updates are earned from this step on; null is warmup_steps
   updates_per_step: 1  # per decision of one env
   update_after_episodes: false  # true holds the updates back until an episode ends
-  hidden: [256, 256]
-  activation: relu
-  layer_norm: false
+  hidden: [256, 256]  # the widths of the hidden layers
+  activation: relu  # relu, tanh, elu, gelu, silu, mish or leaky_relu
+  layer_norm: false  # true puts a layer norm before each activation
   glorot_init: false  # true starts from Glorot's weights and zero biases, and false from torch's
-  num_critics: 2
-  image_channels: 32
-  image_features: 50
+  num_critics: 2  # the size of the ensemble
+  image_channels: 32  # of each convolution
+  image_features: 50  # the size that an image is encoded to
   image_shift: 4  # pixels of random shift; 0 turns it off
 
-  actor_hidden: null  # this and the next are `hidden` unless they are set
-  critic_hidden: null
-  actor_lr: null  # this and the next are `lr` unless they are set
-  critic_lr: null
+  actor_hidden: null  # null is `hidden`
+  critic_hidden: null  # null is `hidden`
+  actor_lr: null  # null is `lr`
+  critic_lr: null  # null is `lr`
   lr_schedule: null  # constant, linear or cosine; null is constant
   betas: null  # null is the optimizer's own, [0.9, 0.999] for Adam
   weight_decay: null  # as in AdamW
@@ -57,12 +57,12 @@ agent:
   squash_log_std: false  # true keeps it in that range by a tanh, and false by clipping
 
   # Classes of your own, as in +agent.encoder._target_=mine.Tiny. See docs/extending.md.
-  encoder: null
-  actor_network: null
-  critic_network: null
-  critic_head: null
-  optimizer: null
-  noise: null
+  encoder: null  # a class that turns observations into features
+  actor_network: null  # a class for the actor's layers
+  critic_network: null  # a class for the critic's layers
+  critic_head: null  # a class for the critics' output and loss
+  optimizer: null  # a class in place of Adam
+  noise: null  # a class for the noise that explores
 
   # What a stored run, or a class, that lacks one of these keys has in its place.
   _implied_: {glorot_init: false, privileged_critic: false, actor_hidden: null,

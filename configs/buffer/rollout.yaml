@@ -1,4 +1,4 @@
 name: rollout
 _target_: refrl.buffers.RolloutBuffer
 length: 2048  # decisions of each env in one rollout; it only serves to set the capacity
-capacity: ${refrl.product:${.length},${env.num_envs}}
+capacity: ${refrl.product:${.length},${env.num_envs}}  # rows, over all envs

@@ -22,7 +22,10 @@ from hydra._internal.utils import get_args_parser as get_args_parser
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
 
 def read_files_with(source: type[FileConfigSource]) -> None:
@@ -45,6 +48,22 @@ def sweep_with(sweep: Callable[[ConfigLoader, str, list[str]], None]) -> None:
         sweep(self.config_loader, config_name, overrides)
 
     Hydra.multirun = multirun  # type: ignore[method-assign, assignment]
+
+
+@cache
+def list_keys_with(listing: Callable[[DictConfig, list[tuple[str, str]], list[str]], str]) -> None:
+    """`listing` gives the help's $CONFIG, from a config, its files and the folders to look in."""
+    hydras_own = Hydra.get_help
+
+    def get_help(self: Hydra, help_cfg: Any, cfg: Any, args_parser: Any, resolve: bool) -> str:
+        loader, run = self.config_loader, HydraConfig.get()
+        used = loader.compute_defaults_list(run.job.config_name, [*run.overrides.task], RunMode.RUN)
+        parts = [(str(part.config_path), part.package or "") for part in used.defaults]
+        folders = [source.path for source in loader.get_sources() if source.scheme() == "file"]
+        text = hydras_own(self, help_cfg, cfg, args_parser, resolve)
+        return text.replace(OmegaConf.to_yaml(cfg, resolve=resolve), listing(cfg, parts, folders))
+
+    Hydra.get_help = get_help  # type: ignore[method-assign]
 
 
 def loader_of(folder: Path, config_dir: Path | None) -> ConfigLoader:

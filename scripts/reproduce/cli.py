@@ -5,14 +5,13 @@ job, such as launcher=slurm or wandb.mode=disabled.
 """
 
 import argparse
-import io
 import sys
 from pathlib import Path
 
 from refrl.errors import InputError, RefrlError
-from refrl.files import replacing
 from refrl.runner.console import say
 from refrl.runner.sweeps.jobs import key_of
+from refrl.scripts.report._cli import _pdf_path, _write
 from refrl.scripts.reproduce import comparison, results, sb3
 from refrl.scripts.reproduce.papers import NAMES, Paper, Request, find_task, load_paper
 from refrl.scripts.reproduce.training import run_paper
@@ -46,6 +45,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--steps", help="of each run, such as 1e5 (default: the paper's)")
     add("--out", type=Path, default=Path("outputs/reproduce"), help="default: outputs/reproduce")
     add("--report", type=Path, metavar="FOLDER", help="for the table and plot (default: OUT/PAPER)")
+    add("--pdf", type=_pdf_path, metavar="FILE", help="also save the plot as a PDF")
     add("--no-train", action="store_true", help="only compare the runs so far")
     add("--sb3", action="store_true", help="train Stable-Baselines3 instead, as a cross-check")
     overrides = [word for word in words if "=" in word and not word.startswith("-")]
@@ -113,7 +113,8 @@ def _request(paper: Paper, arguments: argparse.Namespace) -> Request:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from refrl.scripts.reproduce.plot import draw  # Matplotlib is slow to import.
+    from refrl.scripts.report.plots import _as_bytes  # Matplotlib is slow to import.
+    from refrl.scripts.reproduce.plot import draw
 
     folder, fresh = arguments.report, _runs(arguments)
     found = results.gather(folder / RESULTS, fresh)
@@ -125,11 +126,10 @@ def _report(arguments: argparse.Namespace) -> None:
             )
         return
     series = comparison.arrange(arguments.papers, results.store(folder / RESULTS, fresh))
-    text, picture = comparison.markdown(arguments.papers, series), io.BytesIO()
-    draw([one for one in series if one.reached]).savefig(picture, format="png")
+    text = comparison.markdown(arguments.papers, series)
+    figure = draw([one for one in series if one.reached])
     title = ", ".join(paper.name for paper in arguments.papers)
     page = f"# {title}\n\n![Learning curves]({PICTURE})\n\n{text}\n"
-    for name, data in ((REPORT, page.encode()), (PICTURE, picture.getvalue())):
-        with replacing(folder / name) as file:
-            file.write(data)
+    files = {folder / REPORT: page.encode(), folder / PICTURE: _as_bytes(figure, "png")}
+    _write(files | ({arguments.pdf: _as_bytes(figure, "pdf")} if arguments.pdf else {}))
     say(f"\n{text}\n\nWrote {REPORT}, {PICTURE} and {RESULTS} in {folder}")

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from refrl.scripts import report_plots as style
+from refrl.scripts.report import plots as style
 from refrl.scripts.reproduce.comparison import SLACK, Series
 from refrl.scripts.reproduce.papers import DEVIATIONS
 

@@ -15,7 +15,7 @@ from refrl.files import replacing
 from refrl.runner.settings.collector import ALGORITHMIC
 from refrl.runner.settings.compose import compose
 from refrl.runner.settings.config import _implied, checked, defining, experiment, plain
-from refrl.scripts.report_runs import Run, find_runs, has_schedule, read_run
+from refrl.scripts.report.runs import Run, find_runs, has_schedule, read_run
 
 FORMAT_VERSION = 2
 # A line's `changes` are to the presets of its format version. Those of version 1 had these values.

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -8,15 +9,46 @@ import pytest
 import yaml
 from runs import ROOT, TINY, command, command_line, rows, summary, train
 
+from refrl.runner.cli import run_command
+
 
 def test_help_shows_what_to_type_without_loading_torch(tmp_path):
     line = [sys.executable, "-X", "importtime", ROOT / "train.py", "--help"]
     result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "python train.py agent=sac buffer=per" in result.stdout
-    assert "warmup_steps" in result.stdout
+    assert re.search(r"\n  agent.tau=0.005 +how far the target networks move", result.stdout)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "hydra" in imported
     assert not imported & {"torch", "wandb"}
+
+
+def keys_in_help(monkeypatch, capsys, *words):
+    monkeypatch.setattr(sys, "argv", ["train.py", *words, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        run_command(lambda config: None)
+    listed = capsys.readouterr().out.partition("agent=ppo --help")[2]
+    return {key: rest for key, *rest in re.findall(r"(?m)^  ([\w.]+)=(\S+) *(.*)", listed)}
+
+
+@pytest.mark.parametrize(
+    "words", ["buffer=her_per", "agent=td3 buffer=lap", "agent=ppo collector=ray", "agent=tdmpc2"]
+)
+def test_help_gives_each_key_its_value_and_a_comment(monkeypatch, capsys, words):
+    keys = keys_in_help(monkeypatch, capsys, *words.split(), "seed=7")
+    assert [key for key, (_, comment) in keys.items() if not comment] == []
+    assert (keys["seed"][0], keys["env.id"][0]) == ("7", "Pendulum-v1")
+    assert {"agent.lr", "buffer.capacity"} < set(keys)
+    assert ("collector.workers" in keys) == ("ray" in words)
+    assert not any("_implied_" in key or key == "agent.name" for key in keys)
+
+
+def test_help_has_the_comments_of_your_own_file(monkeypatch, capsys, tmp_path):
+    (tmp_path / "agent").mkdir()
+    text = "# @package _global_\ndefaults: [sac, _self_]\nagent:\n  tau: 0.5  # was too slow\n"
+    (tmp_path / "agent" / "mine.yaml").write_text(f"{text}  tag: 'a#b'  # a label\n")
+    keys = keys_in_help(monkeypatch, capsys, "agent=mine", f"--config-dir={tmp_path}")
+    assert keys["agent.tag"] == ["a#b", "a label"]
+    assert keys["agent.tau"] == ["0.5", "how far the target networks move in one step"]
 
 
 @pytest.mark.parametrize(

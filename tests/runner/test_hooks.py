@@ -8,7 +8,7 @@ from runs import TINY, call, rows
 import refrl
 from refrl.errors import InputError
 from refrl.runner.samplers import start
-from refrl.scripts.report_runs import read_run
+from refrl.scripts.report.runs import read_run
 
 PPO = [*TINY["ppo"], "steps=100", "eval.every=50"]
 STOP = ["+hooks.stop._target_=refrl.runner.hooks.StopAtReturn", "+hooks.stop.threshold=-1000"]

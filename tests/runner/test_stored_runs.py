@@ -16,8 +16,8 @@ from refrl.nested import map_leaves
 from refrl.runner.output.wandb_log import group_name
 from refrl.runner.settings.config import experiment
 from refrl.scripts import evaluate
-from refrl.scripts.report_groups import group_runs
-from refrl.scripts.report_runs import read_run
+from refrl.scripts.report.groups import group_runs
+from refrl.scripts.report.runs import read_run
 
 DISCRETE_SAC = "refrl.agents.discrete_sac.DiscreteSAC"
 STORED = Path(__file__).parent / "stored"

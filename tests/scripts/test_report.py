@@ -5,13 +5,14 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.image import imread
 from omegaconf import OmegaConf
 from runs import ROOT
 
-from refrl.scripts import report_text
-from refrl.scripts.intervals import Estimate
+from refrl.scripts.intervals import Estimate, _stratified
 from refrl.scripts.report import main, read_groups
-from refrl.scripts.report_plots import draw
+from refrl.scripts.report import text as report_text
+from refrl.scripts.report.plots import draw
 
 STORED = ROOT / "tests" / "runner" / "stored"
 
@@ -193,6 +194,9 @@ def test_a_newer_format_is_refused_by_name(tmp_path, name):
         ("runs --metric eval/retrun", r"Did you mean eval/return\?"),
         ("runs --ignore agent.lrr", r"Did you mean agent.lr\?"),
         ("runs --ignore steps", "do not compare"),
+        ("runs --aggregate", "Give --bounds Pendulum-v1=LOW,HIGH"),
+        ("runs --bounds Pendulum-v0=0,1", r"Did you mean Pendulum-v1\?"),
+        *((f"runs --bounds {x}", "is not valid") for x in ("1,0", "1", "0,inf", "a,b", "0,1,2")),
         ("runs --out mine", "not from an earlier report"),
         ("runs --out mine/report.md", "is a file"),
     ],
@@ -222,6 +226,66 @@ def test_each_env_has_a_panel_and_left_out_runs_are_dotted(tmp_path):
     assert (failed.get_linestyle(), failed.get_marker(), *failed.get_ydata()) == (":", "x", 9)
     band = {tuple(point) for point in pendulum.collections[0].get_paths()[0].vertices}
     assert band == {(50, 1), (50, 3), (100, 2), (100, 4)}
+
+
+def test_a_key_that_a_group_lacks_is_not_in_its_name(tmp_path):
+    write(tmp_path / "a", 1, 1)
+    write(tmp_path / "b", 1, 2, agent__weight_decay=0.1)
+    assert scores(tmp_path) == [("td3", [1]), ("td3 agent.weight_decay=0.1", [2])]
+
+
+def test_wide_legends_stay_inside_the_picture_and_it_saves_as_a_pdf(tmp_path):
+    for number in range(4):
+        write(tmp_path / str(number), 1, number, agent__activation=f"{'W' * 150}{number}")
+    main([str(tmp_path), "--out", str(tmp_path / "r"), "--pdf", str(tmp_path / "figure.pdf")])
+    pixels = imread(tmp_path / "r" / "curves.png")
+    assert all((edge == 1).all() for edge in (pixels[[0, -1]], pixels[:, [0, -1]]))
+    pdf = (tmp_path / "figure.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF")
+    assert b"/Type3" not in pdf
+
+
+def write_two_envs(folder):
+    by_group = {("td3", "Ant-v5"): [0, 100], ("sac", "Ant-v5"): [50, 200]}
+    by_group |= {("td3", "Hopper-v5"): [-6, -2], ("sac", "Hopper-v5"): [-10, -10]}
+    for (agent, env), values in by_group.items():
+        for seed, value in enumerate(values):
+            lr = 1e-3 if (agent, env) == ("td3", "Ant-v5") else 3e-4
+            write(folder / f"{agent}{env}{seed}", seed, value, agent, env__id=env, agent__lr=lr)
+
+
+@pytest.mark.parametrize(
+    ("flags", "sac", "td3"),
+    [  # The mean and the IQM of 0.25, 1, 0, 0 and of 0, 0.5, 0.5, 1.
+        ("--aggregate", [0.3125, 0.125], [0.5, 0.5]),
+        # Those of 0.5, 2, 0, 0 and of 0, 1, 0.4, 0.8.
+        ("--bounds Hopper-v5=-10,0 0,100", [0.625, 0.25], [0.55, 0.6]),
+    ],
+)
+def test_scores_are_normalised_before_they_are_aggregated(tmp_path, capsys, flags, sac, td3):
+    write_two_envs(tmp_path)
+    main([str(tmp_path), "--out", str(tmp_path / "r"), *flags.split()])
+    rows = csv.DictReader((tmp_path / "r" / "scores.csv").read_text().splitlines())
+    found = {r["group"]: [float(r["mean"]), float(r["iqm"])] for r in rows if r["env"] == "(all)"}
+    assert found == {"sac": pytest.approx(sac), "td3": pytest.approx(td3)}
+    printed = capsys.readouterr().out
+    assert "td3: these keys differ from env to env: agent.lr." in printed
+    assert ("change when a run is added" in printed) == (flags == "--aggregate")
+
+
+def test_a_group_that_lacks_an_env_is_not_aggregated(tmp_path):
+    write_two_envs(tmp_path)
+    write(tmp_path / "ppo", 1, 1, "ppo", env__id="Ant-v5")
+    with pytest.raises(SystemExit, match="`ppo` has no finished run on Hopper-v5"):
+        main([str(tmp_path), "--out", str(tmp_path / "r"), "--aggregate"])
+
+
+def test_each_env_is_resampled_alone():
+    """Pooled, these scores would give a wide interval. Within an env, they never vary."""
+    assert _stratified([[0, 0, 0], [1, 1, 1]]) == (Estimate(0.5, 0.5, 0.5),) * 2
+    # The first env's mean is 0, 1 or 2, the ends a quarter of the time each.
+    assert _stratified([[0, 2], [4, 4]])[0] == Estimate(2.5, 2, 3)
+    assert _stratified([[0, 2], [4]])[0] == Estimate(2.5)
 
 
 @pytest.mark.slow

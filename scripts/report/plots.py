@@ -1,20 +1,21 @@
 """Draws learning curves, a panel for each env. It needs no screen."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from refrl.errors import InputError
-from refrl.scripts.report_groups import Group
-from refrl.scripts.report_runs import Run, read_run
-from refrl.scripts.report_text import Curve, left_out_text
+from refrl.scripts.report.groups import Group
+from refrl.scripts.report.runs import Run, read_run
+from refrl.scripts.report.text import Curve, left_out_text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, less the yellow.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -45,6 +46,14 @@ def draw(
         unit = " or ".join("updates" if kind else "simulator steps" for kind in sorted(offline))
         decorate(axes, env, "wall time in seconds" if timed else unit, metric)
     return figure
+
+
+def _as_bytes(figure: Figure, format: str) -> bytes:
+    """The picture grows to hold its legends. A PDF embeds TrueType fonts, as publishers ask."""
+    stream = io.BytesIO()
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(stream, format=format, bbox_inches="tight")
+    return stream.getvalue()
 
 
 def panels(

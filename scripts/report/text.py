@@ -9,8 +9,9 @@ from typing import Any
 
 from refrl.runner.output.markdown import _as_text
 from refrl.scripts.intervals import Estimate, bootstrap_iqm, bootstrap_mean
-from refrl.scripts.report_groups import Group
-from refrl.scripts.report_runs import Run
+from refrl.scripts.report._across_envs import Aggregate
+from refrl.scripts.report.groups import Group
+from refrl.scripts.report.runs import Run
 from refrl.scripts.tables import estimate_cells, markdown_table
 
 # Below this many seeds, a bootstrap interval misses the true mean well over 5% of the time.
@@ -24,7 +25,7 @@ REASONS = {
 Curve = dict[int, Estimate]
 
 
-def markdown(groups: Sequence[Group], metric: str) -> str:
+def markdown(groups: Sequence[Group], metric: str, aggregate: Aggregate | None = None) -> str:
     header = ["env", "group", "steps", "seeds", "mean", "95% interval", "IQM", "95% interval"]
     rows = []
     for group in groups:
@@ -33,7 +34,14 @@ def markdown(groups: Sequence[Group], metric: str) -> str:
         rows.append([*about, *mean, *iqm, left_out_text(group) or "-"])
     sections = [f"# Last {_as_text(metric)}", markdown_table([*header, "left out"], rows)]
     if notes := _notes(groups):
-        sections.append("\n".join(f"- {_as_text(note)}" for note in notes))
+        sections.append(_bullets(notes))
+    if aggregate:
+        rows = [
+            [row.label, *estimate_cells(row.mean), *estimate_cells(row.iqm)]
+            for row in aggregate.rows
+        ]
+        table = markdown_table(["group", *header[4:]], rows)
+        sections += ["## Normalised, over all envs", table, _bullets(aggregate.notes)]
     left_out = [
         [run.path, group.label, run.seed, word, f"{run.step:,}", _reason(run, word)]
         for group in groups
@@ -45,17 +53,26 @@ def markdown(groups: Sequence[Group], metric: str) -> str:
     return "\n\n".join(sections)
 
 
+def _bullets(notes: Iterable[str]) -> str:
+    return "\n".join(f"- {_as_text(note)}" for note in notes)
+
+
 def left_out_text(group: Group) -> str:
     counts = Counter(word for _, word in group.left_out)
     return ", ".join(f"{count} {word}" for word, count in sorted(counts.items()))
 
 
-def scores_csv(groups: Sequence[Group], metric: str) -> str:
+def scores_csv(groups: Sequence[Group], metric: str, aggregate: Aggregate | None = None) -> str:
     rows = []
     for group in groups:
         numbers = [x for estimate in _estimates(group) for x in estimate or [None] * 3]
         counts = [group.settings["steps"], len(group.counted), len(group.left_out)]
         rows.append([group.env, group.label, metric, *counts, *numbers])
+    for row in aggregate.rows if aggregate else ():
+        counted = sum(len(group.counted) for group in row.groups)
+        left_out = sum(len(group.left_out) for group in row.groups)
+        about = ["(all)", row.label, f"normalised {metric}", None, counted, left_out]
+        rows.append([*about, *row.mean, *row.iqm])
     estimates = "mean mean_low mean_high iqm iqm_low iqm_high"
     return _csv(f"env group metric steps seeds left_out {estimates}", rows)
 

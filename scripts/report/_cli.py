@@ -1,17 +1,17 @@
 """Compares runs and sweeps: learning curves and tables over seeds, as PNG, Markdown and CSV."""
 
 import argparse
-import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from refrl.errors import InputError, RefrlError, did_you_mean
 from refrl.files import replacing
-from refrl.scripts import report_text
 from refrl.scripts.intervals import bootstrap_curve
-from refrl.scripts.report_groups import Group, group_runs
-from refrl.scripts.report_runs import _read_config, find_runs, read_run
+from refrl.scripts.report import text as report_text
+from refrl.scripts.report._across_envs import Aggregate, aggregate
+from refrl.scripts.report.groups import Group, group_runs
+from refrl.scripts.report.runs import _read_config, find_runs, read_run
 
 MARK = "<!-- refrl report, format version 1 -->"
 FILES = ("report.md", "scores.csv", "runs.csv", "curves.csv", "curves.png")
@@ -25,6 +25,9 @@ def main(argv: list[str] | None = None) -> None:
     add("--metric", help=f"the value to compare (default: eval/return, or else {UNEVALUATED})")
     add("--ignore", nargs="+", default=[], metavar="KEY", help="keys that may differ in a group")
     add("--wall-time", action="store_true", help="also plot against the runs' own clocks")
+    add("--aggregate", action="store_true", help="also give one normalised score over all envs")
+    add("--bounds", nargs="+", default=[], metavar="ENV=LOW,HIGH", help="what it counts as 0 and 1")
+    add("--pdf", type=_pdf_path, metavar="FILE", help="also save the curves as a PDF")
     add("--out", type=Path, default=Path("outputs/report"), help="default: outputs/report")
     arguments = parser.parse_args(argv)
     folders, out = [path.expanduser() for path in arguments.folders], arguments.out.expanduser()
@@ -32,10 +35,18 @@ def main(argv: list[str] | None = None) -> None:
         _check_out(out)
         metric = arguments.metric or _default_metric(folders)
         groups = read_groups(folders, metric, arguments.ignore)
-        print(write_report(groups, metric, out, arguments.wall_time))
+        asked = arguments.aggregate or arguments.bounds
+        overall = aggregate(groups, arguments.bounds) if asked else None
+        print(write_report(groups, metric, out, arguments.wall_time, overall, arguments.pdf))
     except RefrlError as error:
         sys.exit(f"Error: {error}")
     print(f"\nWrote {', '.join(FILES)} in {out}")
+
+
+def _pdf_path(text: str) -> Path:
+    if (path := Path(text).expanduser()).suffix.lower() != ".pdf" or path.is_dir():
+        raise argparse.ArgumentTypeError(f"give a file that ends in .pdf, in place of {text}")
+    return path
 
 
 def _default_metric(folders: Sequence[Path]) -> str:
@@ -54,26 +65,39 @@ def read_groups(folders: Sequence[Path], metric: str, ignore: Sequence[str] = ()
     return group_runs(runs, ignore)
 
 
-def write_report(groups: Sequence[Group], metric: str, out: Path, wall_time: bool = False) -> str:
+def write_report(
+    groups: Sequence[Group],
+    metric: str,
+    out: Path,
+    wall_time: bool = False,
+    overall: Aggregate | None = None,
+    pdf: Path | None = None,
+) -> str:
     """Returns the tables as Markdown."""
-    from refrl.scripts.report_plots import draw  # Matplotlib is slow to import.
+    from refrl.scripts.report.plots import _as_bytes, draw  # Matplotlib is slow to import.
 
     curves = []
     for group in groups:
         steps, values = group.curves()
         curves.append(dict(zip(steps, bootstrap_curve(values), strict=True)) if steps else {})
-    tables, picture = report_text.markdown(groups, metric), io.BytesIO()
-    draw(groups, curves, metric, wall_time).savefig(picture, format="png")
+    tables = report_text.markdown(groups, metric, overall)
+    figure = draw(groups, curves, metric, wall_time)
     texts = (
         f"{MARK}\n{tables}\n\n## Learning curves\n\n![Learning curves](curves.png)\n",
-        report_text.scores_csv(groups, metric),
+        report_text.scores_csv(groups, metric, overall),
         report_text.runs_csv(groups, metric),
         report_text.curves_csv(groups, curves, metric),
     )
-    for name, data in zip(FILES, [*map(str.encode, texts), picture.getvalue()], strict=True):
-        with replacing(out / name) as file:
-            file.write(data)
+    contents = [*map(str.encode, texts), _as_bytes(figure, "png")]
+    files = {out / name: data for name, data in zip(FILES, contents, strict=True)}
+    _write(files | ({pdf: _as_bytes(figure, "pdf")} if pdf else {}))
     return tables
+
+
+def _write(files: dict[Path, bytes]) -> None:
+    for path, data in files.items():
+        with replacing(path) as file:
+            file.write(data)
 
 
 def _check_out(out: Path) -> None:
@@ -86,7 +110,3 @@ def _check_out(out: Path) -> None:
     for name in FILES:
         if (out / name).exists():
             raise InputError(f"{out / name} is not from an earlier report. Give another --out.")
-
-
-if __name__ == "__main__":
-    main()

@@ -11,7 +11,7 @@ import numpy as np
 
 from refrl.errors import InputError, did_you_mean
 from refrl.runner.settings.config import INCIDENTAL, _implied, without_implied
-from refrl.scripts.report_runs import Run, has_schedule
+from refrl.scripts.report.runs import Run, has_schedule
 
 # These and `wandb.*` never tell two experiments apart.
 BOOKKEEPING = (
@@ -142,9 +142,7 @@ def _label(group: Group, panel: list[Group]) -> str:
     words = [own["agent.name"]]
     if differing("buffer.name", "agent.name"):
         words.append(f"buffer={own['buffer.name']}")
-    # An absent key is null, unless it is one that only some groups keep.
-    keys = [k for k in keys if k in own or not k.startswith((*INCIDENTAL, "schedule_"))]
-    words += [f"{key}={_typed(own.get(key))}" for key in keys]
+    words += [f"{key}={_typed(own[key])}" for key in keys if key in own]
     return " ".join(words)
 
 

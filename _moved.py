@@ -24,7 +24,10 @@ _WITHIN_RUNNER = {
     "distributed.janitor": "janitor",
     "distributed.settings": "settings.collector",
 }
-MOVED = {f"refrl.runner.{old}": f"refrl.runner.{new}" for old, new in _WITHIN_RUNNER.items()}
+MOVED = {f"refrl.runner.{old}": f"refrl.runner.{new}" for old, new in _WITHIN_RUNNER.items()} | {
+    f"refrl.scripts.report_{name}": f"refrl.scripts.report.{name}"
+    for name in ("groups", "plots", "runs", "text")
+}
 
 
 class Finder(MetaPathFinder, Loader):
@@ -34,3 +37,6 @@ class Finder(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         """An import gives whatever stands under its name once this has run."""
         sys.modules[module.__name__] = import_module(MOVED[module.__name__])
+
+
+sys.meta_path.insert(0, Finder())

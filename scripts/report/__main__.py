@@ -1,0 +1,3 @@
+from refrl.scripts.report import main
+
+main()
