@@ -8,6 +8,7 @@ from torch import Tensor, fx
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.fx_passes import reinplace
 
+from refrl.runner.speed import _kept_code
 from refrl.runner.speed.products import product_options
 
 aten = torch.ops.aten
@@ -29,6 +30,9 @@ LARGEST_FUSED_PRODUCT = 1 << 18
 
 def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], Any]:
     """Code that takes the graph's inputs as one list, and updates its state in place."""
+    place = _kept_code.place_for(graph, inputs)
+    if place and (kept := _kept_code.load(place)):
+        return kept
     # Or a change to a few priorities would copy all of them, twice.
     in_place = reinplace.InplaceableOp(aten.scatter_reduce_.two, 0)
     reinplace.inplaceable_ops.setdefault(aten.scatter_reduce.two, in_place)
@@ -43,6 +47,8 @@ def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tens
         wrapped: Any = compile_fx(graph, inputs, inner, options)
     # The wrapper has work to do only if it changed the graph's inputs or outputs.
     if [arity for arity, _ in found] == [_arity(graph)]:
+        if place:
+            _kept_code.keep(place, found[0][1])
         return found[0][1].current_callable
     return lambda tensors: wrapped(*tensors)
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refrl.errors import RefrlError
 
@@ -35,14 +35,10 @@ def run_python(
     *arguments: str, cwd: str | Path, status: int = 0, until: Callable[[], bool] | None = None
 ) -> Finished:
     """Run a fresh interpreter that can import refrl. It gets SIGTERM once `until` is true."""
-    environment = dict(os.environ)
-    if (SOURCE / "pyproject.toml").exists():  # A checkout, which may not be installed.
-        paths = [str(SOURCE), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment["PYTHONPATH"] = os.pathsep.join(paths)
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         launched = time.time()
         with subprocess.Popen(
-            [sys.executable, *arguments], cwd=cwd, env=environment, stdout=output, stderr=errors
+            [sys.executable, *arguments], cwd=cwd, env=_environment(), stdout=output, stderr=errors
         ) as process:
             while not (ended := os.wait4(process.pid, os.WNOHANG if until else 0))[0]:
                 time.sleep(0.25)
@@ -53,8 +49,19 @@ def run_python(
         errors.seek(0)
         if os.waitstatus_to_exitcode(ended[1]) != status:
             raise RefrlError(f"{' '.join(arguments[:3])} did not go as expected:\n{errors.read()}")
-        unit = 1 if sys.platform == "darwin" else 1024
-        return Finished(output.read(), launched, ended[2].ru_maxrss * unit)
+        return Finished(output.read(), launched, _peak_bytes(ended[2]))
+
+
+def _environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    if (SOURCE / "pyproject.toml").exists():  # A checkout, which may not be installed.
+        paths = [str(SOURCE), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment["PYTHONPATH"] = os.pathsep.join(paths)
+    return environment
+
+
+def _peak_bytes(usage: Any) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def seconds_per_call(function: Callable[[], object], device: str, seconds: float) -> float:

@@ -1,4 +1,4 @@
-"""Trains a peer with a refrl config. It prints the clock at the start and every `log.every`."""
+"""Trains a peer with a refrl config. It ends its turn every `log.every` steps."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import sys
 import time
 from importlib import import_module
 
+from refrl.scripts.benchmark._turns import end_turn
 from refrl.scripts.peers import build
 
 
@@ -21,11 +22,10 @@ def main() -> None:
     model = build(peer, config)
     if peer == "sbx" and config["device"] != "cpu":
         import_module("jax").devices("gpu")  # Raises, where JAX would quietly use the CPU.
-    clock = [time.time()]
-    for _ in range(request["stretches"]):
+    began = time.time()
+    while True:
         model.learn(config["log"]["every"], reset_num_timesteps=False)
-        clock.append(time.time())
-    print(json.dumps(clock))
+        began = end_turn(began, threads)
 
 
 if __name__ == "__main__":

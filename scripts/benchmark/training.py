@@ -1,4 +1,4 @@
-"""Times whole training runs, each in a process of its own.
+"""Times whole training runs, each in a process of its own, in turns of about a second.
 
 refrl is timed through `train.py`, with its logging and an offline wandb run. The peers are given
 the settings that this run resolved, and log nothing. Nobody evaluates or saves while being
@@ -6,29 +6,31 @@ timed. Runs are set up to be long and are then stopped, so that every ring has i
 """
 
 import json
+import math
 import os
-import signal
 import statistics
 import tempfile
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.util import find_spec
-from itertools import pairwise
-from pathlib import Path
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import yaml
 
+from refrl.scripts.benchmark._turns import Trainer
 from refrl.scripts.benchmark.measuring import Options, figure, run_python, spread
+from refrl.scripts.intervals import t_interval
 from refrl.scripts.tables import markdown_table
 
 PEERS = {"stable_baselines3": "Stable-Baselines3", "sbx": "SBX", "sb3_contrib": "sb3-contrib"}
 WANDB = "offline" if find_spec("wandb") else "disabled"
+TURNS_PER_WINDOW = 3
 
 
 class Work(NamedTuple):
     title: str
-    window: int  # Steps in one timed stretch.
+    window: int  # Steps in one stretch, which is a turn.
     untimed: int  # Stretches before those, which hold the warm-up and any compiling.
     overrides: str
     warmup_steps: int = 0
@@ -39,10 +41,10 @@ class Work(NamedTuple):
 WORK = {
     "sac": Work(
         "SAC, HalfCheetah-v5, 256×256, batch 256",
-        *(500, 2, "agent=sac env=HalfCheetah-v5", 750, ("buffer=per",)),
+        *(200, 5, "agent=sac env=HalfCheetah-v5", 750, ("buffer=per",)),
     ),
-    "td3": Work("TD3, HalfCheetah-v5, the same", 500, 2, "agent=td3 env=HalfCheetah-v5", 750),
-    "ppo": Work("PPO, HalfCheetah-v5, one env", 4096, 1, "agent=ppo env=HalfCheetah-v5"),
+    "td3": Work("TD3, HalfCheetah-v5, the same", 200, 5, "agent=td3 env=HalfCheetah-v5", 750),
+    "ppo": Work("PPO, HalfCheetah-v5, one env", 2048, 2, "agent=ppo env=HalfCheetah-v5"),
     "ppo-wide": Work(
         "PPO, CartPole-v1, 1,024 envs, 32 steps, 4 epochs, batch 4,096. refrl picks its `torch` "
         "back end, and the peers step gymnasium's envs one by one",
@@ -61,7 +63,7 @@ WORK = {
     ),
     "her": Work(
         "SAC with hindsight, FetchReach-v4, 64×64, batch 256",
-        *(500, 2, "agent=sac buffer=her env=FetchReach-v4 agent.hidden=[64,64]", 750),
+        *(200, 5, "agent=sac buffer=her env=FetchReach-v4 agent.hidden=[64,64]", 750),
         peers=("stable_baselines3",),
     ),
 }
@@ -78,74 +80,84 @@ class Timing(NamedTuple):
 def table(options: Options, name: str) -> str:
     work = WORK[name]
     timings = measure(work, options)
-    ours = statistics.median(rate for timing in timings["refrl"] for rate in timing.rates)
-    rows = []
-    for trainer, turns in timings.items():
-        rates = [rate for timing in turns for rate in timing.rates]
-        rows.append(
-            [
-                trainer,
-                turns[0].threads,
-                *spread(rates),
-                f"{ours / statistics.median(rates):.2f}×",
-                f"{statistics.median(timing.start_up for timing in turns):.1f}",
-                ", then ".join(f"{timing.compiling:.0f}" for timing in turns[:2]),
-                figure(max(timing.peak_bytes for timing in turns) / 1e6),
-            ]
-        )
-    header = ["trainer", "threads", "steps/s", "range", "refrl is"]
+    rates = {key: [x for timing in own for x in timing.rates] for key, own in timings.items()}
+    rows = [
+        [
+            trainer,
+            rounds[0].threads,
+            *spread(rates[trainer]),
+            *(("", "") if trainer == "refrl" else _ratio(rates["refrl"], rates[trainer])),
+            f"{statistics.median(timing.start_up for timing in rounds):.1f}",
+            ", then ".join(f"{timing.compiling:.0f}" for timing in rounds[:2]),
+            figure(max(timing.peak_bytes for timing in rounds) / 1e6),
+        ]
+        for trainer, rounds in timings.items()
+    ]
+    header = ["trainer", "threads", "steps/s", "range", "refrl is", "95% interval"]
     header += ["start-up, s", "compiling, s", "peak MB"]
     return f"{work.title}\n\n{markdown_table(header, rows)}"
 
 
+def _ratio(ours: Sequence[float], theirs: Sequence[float]) -> tuple[str, str]:
+    """The geometric mean of the ratios within each turn, and its interval."""
+    estimate = t_interval([math.log(a / b) for a, b in zip(ours, theirs, strict=True)])
+    mean, *ends = (f"{math.exp(x):.2f}" for x in estimate if x is not None)
+    return f"{mean}×", " to ".join(ends)
+
+
 def measure(work: Work, options: Options) -> dict[str, list[Timing]]:
     """Each trainer's rounds. In the first, a peer tries one thread and all, and keeps the best."""
-    trainers: dict[str, Callable[[], Timing]] = {"refrl": partial(time_refrl, work, options)}
-    for variant in work.variants:
-        trainers[f"refrl, {variant}"] = partial(time_refrl, work, options, variant)
-    timings = {name: [time()] for name, time in trainers.items()}
-    for peer, name in PEERS.items():
-        if peer in options.peers and peer in work.peers:
-            trials = [time_peer(work, options, peer, threads) for threads in _thread_counts()]
-            timings[name] = [best := max(trials, key=lambda t: statistics.median(t.rates))]
-            trainers[name] = partial(time_peer, work, options, peer, best.threads)
-    for _ in range(options.rounds - 1):
-        for name, time in trainers.items():
-            timings[name].append(time())
+    commands = {"refrl": [_refrl_command(work, options)]}
+    commands |= {f"refrl, {x}": [_refrl_command(work, options, x)] for x in work.variants}
+    for peer in (peer for peer in PEERS if peer in options.peers and peer in work.peers):
+        commands[PEERS[peer]] = [_peer_command(work, options, peer, n) for n in _thread_counts()]
+    timings: dict[str, list[Timing]] = {name: [] for name in commands}
+    for _ in range(options.rounds):
+        everyone = list(chain(*commands.values()))
+        timed = iter(_in_turns(work, everyone, TURNS_PER_WINDOW * options.windows))
+        for name, tried in commands.items():
+            own = [(command, next(timed)) for command in tried]
+            command, timing = max(own, key=lambda pair: statistics.median(pair[1].rates))
+            commands[name] = [command]
+            timings[name].append(timing)
     return timings
 
 
 def time_refrl(work: Work, options: Options, *overrides: str) -> Timing:
-    stretches = work.untimed + options.windows
-    with tempfile.TemporaryDirectory() as folder:
-
-        def lines() -> list[str]:
-            file = Path(folder, "metrics.jsonl")
-            return file.read_text().splitlines() if file.exists() else []
-
-        finished = run_python(
-            *(*_train_arguments(work, options), *overrides, "out=."),
-            cwd=folder,
-            status=128 + signal.SIGTERM,
-            until=lambda: len(lines()) >= stretches,
-        )
-        clock = [0, *(json.loads(line)["time/seconds"] for line in lines()[:stretches])]
-        summary = json.loads((file := Path(folder, "summary.json")).read_text())
-        start = file.stat().st_mtime - summary["seconds"]
-    rates, compiling = read_clock(work, clock)
-    threads = summary["choices"]["threads"]
-    return Timing(threads, rates, start - finished.launched, compiling, finished.peak_bytes)
+    return _in_turns(work, [_refrl_command(work, options, *overrides)], options.windows)[0]
 
 
 def time_peer(work: Work, options: Options, peer: str, threads: int) -> Timing:
+    return _in_turns(work, [_peer_command(work, options, peer, threads)], options.windows)[0]
+
+
+def _in_turns(work: Work, commands: Sequence[Sequence[str]], turns: int) -> list[Timing]:
+    with ExitStack() as resources:
+        trainers = []
+        for command in commands:
+            trainers.append(trainer := Trainer(command, resources))
+            for _ in range(work.untimed - 1):
+                trainer.take_turn()
+        for trainer in trainers * turns:
+            trainer.take_turn()
+    timings = []
+    for trainer in trainers:
+        rates, compiling = read_clock(work, trainer.clock)
+        start_up = trainer.clock[0] - trainer.launched
+        timings.append(Timing(trainer.threads, rates, start_up, compiling, trainer.peak_bytes))
+    return timings
+
+
+def _refrl_command(work: Work, options: Options, *overrides: str) -> list[str]:
+    hook = f"+hooks.turns._target_={__package__}._turn_hook.TakeTurns"
+    return [*_train_arguments(work, options), *overrides, hook, "out=."]
+
+
+def _peer_command(work: Work, options: Options, peer: str, threads: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         printed = run_python(*_train_arguments(work, options), "--cfg=job", "--resolve", cwd=folder)
-        request = {"peer": peer, "config": yaml.safe_load(printed.output), "threads": threads}
-        request["stretches"] = work.untimed + options.windows
-        finished = run_python("-m", f"{__package__}.peer_trainers", json.dumps(request), cwd=folder)
-    clock = json.loads(finished.output.splitlines()[-1])
-    rates, compiling = read_clock(work, clock)
-    return Timing(threads, rates, clock[0] - finished.launched, compiling, finished.peak_bytes)
+    request = {"peer": peer, "config": yaml.safe_load(printed.output), "threads": threads}
+    return ["-m", f"{__package__}.peer_trainers", json.dumps(request)]
 
 
 def read_clock(work: Work, clock: list[float]) -> tuple[list[float], float]:

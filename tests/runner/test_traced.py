@@ -1,4 +1,6 @@
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -183,6 +185,43 @@ def test_another_value_that_keeps_changing_ends_the_tracing():
         holder.terms = [number]
         assert traced(torch.ones(())) == number
     assert "Holder.terms, which keeps changing" in traced.cause
+
+
+@pytest.mark.slow
+def test_generated_code_is_kept_for_the_same_trace_alone(monkeypatch):
+    from refrl.runner.speed import _kept_code, codegen
+
+    def generated_for(scale):
+        before = len(calls)
+        assert Traced(lambda x: x.sin() * scale)(torch.ones(3)).tolist() == pytest.approx(
+            [0.841471 * scale] * 3
+        )
+        return len(calls) > before
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return compile_fx(*arguments)
+
+    calls, compile_fx = [], codegen.compile_fx
+    monkeypatch.setattr(codegen, "compile_fx", counted)
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setattr(_kept_code, "cache_dir", lambda: folder)
+        assert [generated_for(scale) for scale in (2, 2, 3, 2)] == [True, False, True, False]
+        for file in Path(folder, "refrl").iterdir():
+            file.write_text(file.read_text()[:900])
+        assert [generated_for(2), generated_for(2)] == [True, False]
+
+
+@pytest.mark.slow
+def test_kept_code_depends_on_the_layout_of_the_inputs_and_on_the_threads(monkeypatch):
+    from refrl.runner.speed._kept_code import place_for
+
+    graph, x = torch.fx.symbolic_trace(lambda a, b: a + b), torch.ones(2, 2)
+    others = [x.clone(), x, x.clone().T, x.double(), torch.ones(1, 2)]
+    places = [place_for(graph, [x, other]) for other in others]
+    assert place_for(graph, [2 * x, 3 * x]) == places[0]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    assert len({*places, place_for(graph, [x, x.clone()])}) == 6
 
 
 @pytest.mark.slow

@@ -94,11 +94,52 @@ def test_a_peer_keeps_its_best_thread_count(monkeypatch):
     def timing(threads):
         return training.Timing(threads, [{1: 5, 2: 9, 4: 7}[threads]], 0, 0, 0)
 
+    def in_turns(work, commands, turns):
+        started.append(commands)
+        return list(map(timing, commands))
+
+    started = []
     monkeypatch.setattr(training, "_thread_counts", lambda: [1, 2, 4])
-    monkeypatch.setattr(training, "time_refrl", lambda *_: timing(1))
-    monkeypatch.setattr(training, "time_peer", lambda *arguments: timing(arguments[-1]))
+    monkeypatch.setattr(training, "_refrl_command", lambda *_: 1)
+    monkeypatch.setattr(training, "_peer_command", lambda *arguments: arguments[-1])
+    monkeypatch.setattr(training, "_in_turns", in_turns)
     timings = training.measure(training.WORK["td3"], Options(rounds=3, peers=["sbx"]))
     assert timings == {"refrl": [timing(1)] * 3, "SBX": [timing(2)] * 3}
+    assert started == [[1, 1, 2, 4], [1, 2], [1, 2]]
+
+
+def test_a_drift_that_both_trainers_share_leaves_their_ratio_alone():
+    assert training._ratio([20, 200, 60], [10, 100, 30]) == ("2.00×", "2.00 to 2.00")
+    # The logs are 0, 1 and 2 times log 2. Their mean is 1 ± 4.303 / √3 of those.
+    assert training._ratio([1, 2, 4], [1, 1, 1]) == ("2.00×", "0.36 to 11.19")
+
+
+TAKES_TURNS = """
+import itertools, sys, types
+from refrl.scripts.benchmark import _turns
+ticks = itertools.count(step=float(sys.argv[2]))
+_turns.time = types.SimpleNamespace(time=lambda: next(ticks))
+began = next(ticks)
+while True:
+    with open(sys.argv[1], "a") as file:
+        file.write(sys.argv[2])
+    began = _turns.end_turn(began, 3)
+"""
+
+
+def test_trainers_take_turns_and_waiting_is_not_counted(tmp_path):
+    """By a trainer's clock, each stretch and each wait takes as many seconds as its number."""
+    work = training.Work("", window=100, untimed=2, overrides="")
+    commands = [["-c", TAKES_TURNS, str(tmp_path / "order"), number] for number in "12"]
+    first, second = training._in_turns(work, commands, 3)
+    assert (tmp_path / "order").read_text() == "1122" + "12" * 3
+    assert (first.rates, second.rates, second.threads) == ([100] * 3, [50] * 3, 3)
+    assert first.peak_bytes > 1e6
+
+
+def test_a_trainer_that_fails_gives_its_error():
+    with pytest.raises(RefrlError, match="ZeroDivisionError"):
+        training._in_turns(training.WORK["sac"], [["-c", "1 / 0"]], 1)
 
 
 def test_env_rates_count_the_steps_of_every_env(monkeypatch, ticking):
@@ -172,5 +213,5 @@ def test_the_command_prints_a_table():
     line = [sys.executable, "-m", "scripts.benchmark", *options]
     *_, header, _, row = subprocess.check_output(line, cwd=ROOT, text=True).splitlines()
     cells = dict(zip(*([x.strip() for x in y.split("|")] for y in (header, row)), strict=True))
-    assert (cells["trainer"], cells["refrl is"]) == ("refrl", "1.00×")
+    assert (cells["trainer"], cells["threads"]) == ("refrl", "1")
     assert float(cells["start-up, s"]) > 0
