@@ -16,8 +16,11 @@ from refrl.runner.output._earlier import as_begun
 from refrl.runner.output.folder import RunFolder as RunFolder
 from refrl.runner.output.folder import _score_of, read_summary
 from refrl.runner.settings.config import task_label
+from refrl.runner.speed._spinning import spin_briefly
 from refrl.runner.start._claim import claimed_folder
 from refrl.runner.start._failures import as_errors, starting
+
+spin_briefly()
 
 
 def train(composed: DictConfig) -> float | None:
