@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from refrl.runner.settings.config import flatten
 from refrl.runner.settings.yaml_files import _decoded, find_yaml
@@ -25,9 +27,14 @@ def listing(config: DictConfig, parts: list[tuple[str, str]], folders: list[str]
         if file := next(filter(None, (find_yaml(folder, path) for folder in folders)), None):
             comments |= dict(_comments(file, package))
     sections: dict[str, list[str]] = {}
-    for key, value in flatten(OmegaConf.to_container(config, resolve=True)).items():
-        unused = key.startswith("collector.") and config.collector.name == "local"
+    for key, value in flatten(OmegaConf.to_container(config)).items():
+        unused = (
+            key.startswith("collector.") and OmegaConf.select(config, "collector.name") == "local"
+        )
         if not (unused or HIDDEN.search(key)):
+            with suppress(OmegaConfBaseException):  # It is then shown as it was written.
+                if isinstance(value, str) and "${" in value:
+                    value = OmegaConf.select(config, key)
             line = f"  {key}={_typed(value)}".ljust(COMMENT_COLUMN)
             section = key.partition(".")[0] if "." in key else ""
             sections.setdefault(section, []).append(f"{line}  {comments.get(key, '')}".rstrip())

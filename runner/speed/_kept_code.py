@@ -7,11 +7,13 @@ times more, which takes most of a warm start.
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._functorch import config as functorch_config
 from torch._inductor import config
 from torch._inductor.codecache import PyCodeCache, torch_key, write_atomic
 from torch._inductor.cpu_vec_isa import pick_vec_isa
@@ -21,11 +23,12 @@ from refrl.runner.speed.products import onednn_is_faster
 
 # What steers the compiler, besides torch itself.
 OWN_FILES = [Path(__file__).with_name(x) for x in ("codegen.py", "products.py", "_kept_code.py")]
+CONFIGS: list[Any] = [config, functorch_config, torch.compiler.config]
 
 
 def place_for(graph: fx.GraphModule, inputs: list[Tensor]) -> Path | None:
     """A file in torch's cache, named after all that the code depends on."""
-    if config.force_disable_caches or not all(x.is_cpu for x in inputs):
+    if not (inputs and all(x.is_cpu for x in inputs) and _is_all_torchs_own(graph)):
         return None
     first_user: dict[int, int] = {}  # Code for tensors that share their memory is other code.
     layouts = [
@@ -38,7 +41,8 @@ def place_for(graph: fx.GraphModule, inputs: list[Tensor]) -> Path | None:
         torch.are_deterministic_algorithms_enabled(),
         torch.is_autocast_enabled("cpu"),
     )
-    compiler = torch_key(), config.save_config_portable(), [x.read_bytes() for x in OWN_FILES]
+    options = [x.save_config_portable(ignore_private_configs=False) for x in CONFIGS]
+    compiler = torch_key(), options, [x.read_bytes() for x in OWN_FILES]
     name = hashlib.sha256(repr((graph.code, layouts, machine, modes, compiler)).encode())
     return Path(cache_dir(), "refrl", f"{name.hexdigest()}.py")
 
@@ -52,6 +56,17 @@ def load(place: Path) -> Callable[[list[Tensor]], Any] | None:
 def keep(place: Path, code: Any) -> None:
     if not code.constants:  # Those are not in its text.
         write_atomic(str(place), code.source_code, make_dirs=True, encode_utf_8=True)
+
+
+def _is_all_torchs_own(graph: fx.GraphModule) -> bool:
+    """A user's operation or compiler pass could change, and keep its name."""
+    calls = {node.target for node in graph.graph.nodes if node.op.startswith("call")} - {getitem}
+    passes = (getattr(config, x) for x in vars(config)["_config"] if "custom" in x and "pass" in x)
+    return (
+        config.fx_graph_cache
+        and not (config.force_disable_caches or any(passes))
+        and all(getattr(call, "namespace", None) in ("aten", "prims") for call in calls)
+    )
 
 
 def _memory(tensor: Tensor) -> int:

@@ -27,15 +27,16 @@ GPU_OPTIONS: dict[str, Any] = {
 # A product with a side of 1 is a loop that fuses with its neighbours, and needs no call of BLAS.
 LARGEST_FUSED_PRODUCT = 1 << 18
 
+# Or a change to a few priorities would copy all of them, twice.
+_IN_PLACE = reinplace.InplaceableOp(aten.scatter_reduce_.two, 0)
+reinplace.inplaceable_ops.setdefault(aten.scatter_reduce.two, _IN_PLACE)
+
 
 def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], Any]:
     """Code that takes the graph's inputs as one list, and updates its state in place."""
     place = _kept_code.place_for(graph, inputs)
     if place and (kept := _kept_code.load(place)):
         return kept
-    # Or a change to a few priorities would copy all of them, twice.
-    in_place = reinplace.InplaceableOp(aten.scatter_reduce_.two, 0)
-    reinplace.inplaceable_ops.setdefault(aten.scatter_reduce.two, in_place)
     found: list[tuple[tuple[int, int], Any]] = []
 
     def inner(module: fx.GraphModule, *arguments: Any, **options: Any) -> Any:
@@ -46,7 +47,7 @@ def generate(graph: fx.GraphModule, inputs: list[Tensor]) -> Callable[[list[Tens
     with torch.no_grad():
         wrapped: Any = compile_fx(graph, inputs, inner, options)
     # The wrapper has work to do only if it changed the graph's inputs or outputs.
-    if [arity for arity, _ in found] == [_arity(graph)]:
+    if [arity for arity, _ in found] == [_arity(graph)] and hasattr(found[0][1], "source_code"):
         if place:
             _kept_code.keep(place, found[0][1])
         return found[0][1].current_callable

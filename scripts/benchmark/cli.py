@@ -27,9 +27,7 @@ def main() -> None:
         help="the work to time (default: all but her, samplers, ranks and gpu)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
-    parser.add_argument(
-        "--windows", type=int, default=3, help="timed stretches, of 3 turns each"
-    )
+    parser.add_argument("--windows", type=int, default=3, help="timed stretches, of 3 turns each")
     parser.add_argument("--rounds", type=int, default=2, help="times that each trainer is started")
     parser.add_argument("--no-compile", action="store_true", help="time refrl only eagerly")
     parser.add_argument("--no-peers", action="store_true", help="time refrl alone")

@@ -16,6 +16,7 @@ def main() -> None:
     if peer == "sbx":  # JAX has no thread setting. At import, it counts the cores that it may use.
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The other trainers share the GPU.
         if config["device"] == "cpu":
             os.environ["JAX_PLATFORMS"] = "cpu"
     import_module("torch").set_num_threads(threads)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from refrl.errors import InputError, did_you_mean
 from refrl.scripts.intervals import Estimate, _stratified
-from refrl.scripts.report.groups import Group, _differing
+from refrl.scripts.report.groups import Group, _differing, _label
 
 Bounds = dict[str, tuple[float, float]]  # By env, the scores that become 0 and 1.
 _NAMES_OF_THE_ENV = ("env.id", "env.name", "env.tasks")
@@ -27,22 +27,43 @@ class Aggregate(NamedTuple):
 def aggregate(groups: Sequence[Group], typed_bounds: Sequence[str]) -> Aggregate:
     """`typed_bounds` holds words of the form LOW,HIGH or ENV=LOW,HIGH."""
     envs = list(dict.fromkeys(group.env for group in groups))
-    labels = list(dict.fromkeys(group.label for group in groups))
-    counted = {(group.label, group.env): group for group in groups if group.counted}
-    for label in labels:
-        if missing := [env for env in envs if (label, env) not in counted]:
-            raise InputError(
-                f"--aggregate needs every group on every env, and `{label}` has no finished run "
-                f"on {missing[0]}. Run it there, or leave out its folders or that env's."
-            )
+    matched = _matched(groups, envs)
     given = _read_bounds(typed_bounds, envs)
     bounds = {env: given.get(env) or _extremes(env, groups) for env in envs}
     rows = []
-    for label in labels:
-        own = [counted[label, env] for env in envs]
+    for label, own in matched.items():
         scores = [[_normalised(x, *bounds[group.env]) for x in group.scores] for group in own]
         rows.append(Row(label, own, *_stratified(scores)))
     return Aggregate(rows, _notes(rows, bounds, given))
+
+
+def _matched(groups: Sequence[Group], envs: Sequence[str]) -> dict[str, list[Group]]:
+    """By name, a group from each env. Tuned settings may make those differ in any key."""
+    matched: dict[str, list[Group]] = {}
+    for agent in dict.fromkeys(group.settings["agent.name"] for group in groups):
+        own = [group for group in groups if group.settings["agent.name"] == agent]
+        panels = [[group for group in own if group.env == env] for env in envs]
+        named = [{_label(group, panel): group for group in panel} for panel in panels]
+        shared = [name for name in named[0] if all(name in names for names in named)]
+        rows = {name: [names[name] for names in named] for name in shared}
+        others = [[group for name, group in names.items() if name not in shared] for names in named]
+        if all(len(left) == 1 for left in others):
+            rows[f"{agent}, other settings"] = [left[0] for left in others]
+        elif any(others):
+            found = (
+                f"{env} has {', '.join(x) or 'none'}" for env, x in zip(envs, named, strict=True)
+            )
+            raise InputError(
+                f"--aggregate needs the same groups of {agent} on every env, but "
+                f"{'; '.join(found)}. Run what is missing, or leave out its folders."
+            )
+        matched |= rows
+    if unscored := next((group for group in groups if not group.counted), None):
+        raise InputError(
+            f"--aggregate needs a score of every group, and {unscored.label} has none on "
+            f"{unscored.env}. Finish its runs, or leave out their folders."
+        )
+    return matched
 
 
 def _normalised(score: float, low: float, high: float) -> float:

@@ -1,6 +1,7 @@
 """Compares runs and sweeps: learning curves and tables over seeds, as PNG, Markdown and CSV."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +30,9 @@ def main(argv: list[str] | None = None) -> None:
     add("--bounds", nargs="+", default=[], metavar="ENV=LOW,HIGH", help="what it counts as 0 and 1")
     add("--pdf", type=_pdf_path, metavar="FILE", help="also save the curves as a PDF")
     add("--out", type=Path, default=Path("outputs/report"), help="default: outputs/report")
-    arguments = parser.parse_args(argv)
+    # argparse would take the bounds -200,0 for a flag.
+    words = sys.argv[1:] if argv is None else argv
+    arguments = parser.parse_args([re.sub(r"^(?=-[\d.].*,)", "=", word) for word in words])
     folders, out = [path.expanduser() for path in arguments.folders], arguments.out.expanduser()
     try:
         _check_out(out)

@@ -57,8 +57,10 @@ def test_help_gives_each_key_its_value_and_a_comment(monkeypatch, capsys, words)
 def test_help_has_the_comments_of_your_own_file(monkeypatch, capsys, tmp_path):
     (tmp_path / "agent").mkdir()
     text = "# @package _global_\ndefaults: [sac, _self_]\nagent:\n  tau: 0.5  # was too slow\n"
+    text += "  path: ${oc.env:NEVER_SET}\n"
     (tmp_path / "agent" / "mine.yaml").write_text(f"{text}  tag: 'a#b'  # a label\n")
     keys = keys_in_help(monkeypatch, capsys, "agent=mine", f"--config-dir={tmp_path}")
+    assert keys["agent.path"] == ["${oc.env:NEVER_SET}", ""]
     assert keys["agent.tag"] == ["a#b", "a label"]
     assert keys["agent.tau"] == ["0.5", "how far the target networks move in one step"]
 

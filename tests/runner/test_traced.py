@@ -216,12 +216,42 @@ def test_generated_code_is_kept_for_the_same_trace_alone(monkeypatch):
 def test_kept_code_depends_on_the_layout_of_the_inputs_and_on_the_threads(monkeypatch):
     from refrl.runner.speed._kept_code import place_for
 
-    graph, x = torch.fx.symbolic_trace(lambda a, b: a + b), torch.ones(2, 2)
+    graph, x = (
+        torch.fx.symbolic_trace(lambda a, b: torch.ops.aten.add.Tensor(a, b)),
+        torch.ones(2, 2),
+    )
     others = [x.clone(), x, x.clone().T, x.double(), torch.ones(1, 2)]
     places = [place_for(graph, [x, other]) for other in others]
     assert place_for(graph, [2 * x, 3 * x]) == places[0]
     monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
     assert len({*places, place_for(graph, [x, x.clone()])}) == 6
+
+
+@pytest.mark.slow
+def test_code_is_not_kept_where_a_users_own_could_change_unseen():
+    from torch._inductor import config
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from refrl.runner.speed._kept_code import place_for
+
+    @torch.library.custom_op("mine::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x
+
+    x = torch.ones(2)
+    stock, own = (make_fx(f)(x) for f in (lambda x: x.max(0)[0], lambda x: double(x)))
+    assert place_for(own, [x]) is None
+    for option in ({"post_grad_custom_pre_pass": print}, {"fx_graph_cache": False}):
+        with config.patch(option):
+            assert place_for(stock, [x]) is None
+    plain = place_for(stock, [x])
+    with torch.compiler.config.patch(cache_key_tag="other"):
+        assert len({None, plain, place_for(stock, [x])}) == 3
+
+
+@pytest.mark.slow
+def test_a_method_with_nothing_to_compute_compiles():
+    assert Traced(lambda x: x)(torch.ones(2)).tolist() == [1, 1]
 
 
 @pytest.mark.slow

@@ -276,8 +276,20 @@ def test_scores_are_normalised_before_they_are_aggregated(tmp_path, capsys, flag
 def test_a_group_that_lacks_an_env_is_not_aggregated(tmp_path):
     write_two_envs(tmp_path)
     write(tmp_path / "ppo", 1, 1, "ppo", env__id="Ant-v5")
-    with pytest.raises(SystemExit, match="`ppo` has no finished run on Hopper-v5"):
+    with pytest.raises(SystemExit, match="Ant-v5 has ppo; Hopper-v5 has none"):
         main([str(tmp_path), "--out", str(tmp_path / "r"), "--aggregate"])
+
+
+def test_groups_are_matched_although_each_env_has_its_own_tuned_settings(tmp_path, capsys):
+    for env, steps, tuned in (("Ant-v5", 100, 3e-4), ("Hopper-v5", 50, 1e-3)):
+        write(tmp_path / f"a{env}", 1, {steps: -10}, "ppo", env__id=env, steps=steps)
+        write(tmp_path / f"b{env}", 1, -5, env__id=env, agent__lr=tuned)
+        write(tmp_path / f"c{env}", 1, 0, env__id=env, agent__lr=1e-4)
+    main([str(tmp_path), "--out", str(tmp_path / "r"), "--bounds", "-10,0"])
+    rows = csv.DictReader((tmp_path / "r" / "scores.csv").read_text().splitlines())
+    found = {row["group"]: float(row["mean"]) for row in rows if row["env"] == "(all)"}
+    assert found == {"ppo": 0, "td3 agent.lr=0.0001": 1, "td3, other settings": 0.5}
+    assert "ppo: these keys differ from env to env: steps." in capsys.readouterr().out
 
 
 def test_each_env_is_resampled_alone():
