@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import yaml
+from hydra.core.hydra_config import HydraConfig
 from runs import ROOT, TINY, command, command_line, rows, summary, train
 
 from refrl.runner.cli import run_command
@@ -35,6 +36,8 @@ def test_torchs_threads_spin_briefly_unless_the_user_has_chosen(tmp_path, own, s
 
 
 def keys_in_help(monkeypatch, capsys, *words):
+    monkeypatch.setattr(HydraConfig.instance(), "cfg", None)  # Hydra would leave its own there.
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
     monkeypatch.setattr(sys, "argv", ["train.py", *words, "--help"])
     with pytest.raises(SystemExit, match="0"):
         run_command(lambda config: None)
