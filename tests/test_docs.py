@@ -34,8 +34,8 @@ def test_every_command_composes_and_passes_the_checks(command):
     if "Fetch" in command:
         pytest.importorskip("gymnasium_robotics")
     words = shlex.split(command)
-    if "-m" in words:
-        words = [word.split(",")[0] for word in words if word != "-m"]
+    if any(word == "-m" or word.startswith(("sweep=", "launcher=")) for word in words):
+        words = [word.split(",")[0] for word in words if word != "-m" and "interval(" not in word]
     config = checked(compose(*words))
     default = config.agent.get("_settings_for_", "sac")
     assert config.agent.name == next((w[6:] for w in words if w.startswith("agent=")), default)
