@@ -16,15 +16,18 @@ def folders() -> list[Path]:
 
 
 def readme_table() -> str:
-    """The last point of every series of ours, whatever its verdict."""
+    """The last point of every series of ours, and each earlier point that is below."""
     papers, rows = list(map(load_paper, NAMES)), {}
     for folder in folders():
         for series in comparison.arrange(papers, results.gather(folder / cli.RESULTS, [])):
-            if series.results[0].changes != results.SB3:
-                *_, row = comparison._rows(series)
-                rows[NAMES.index(series.results[0].paper), *row[:2], series.reached, folder] = row
-    cells = [[f"`{row[0]}`", *row[1:-1]] for _, row in sorted(rows.items())]
-    return markdown_table(comparison.HEADER[:-1], cells) + "\n"
+            if series.results[0].changes == results.SB3:
+                continue
+            *earlier, last = comparison._rows(series)
+            for row in [*(row for row in earlier if "below" in row), last]:
+                step = int(row[2].replace(",", ""))
+                rows[NAMES.index(series.results[0].paper), *row[:2], step, folder] = row
+    cells = [[f"`{row[0]}`", *row[1:]] for _, row in sorted(rows.items())]
+    return markdown_table(comparison.HEADER, cells) + "\n"
 
 
 def main() -> None:

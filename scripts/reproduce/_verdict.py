@@ -13,7 +13,8 @@ METHOD = (
     "Returns are the mean ± the sample standard deviation over seeds, of the evaluation at that "
     "step. The verdict uses Welch's 90% interval of ours minus published, and a margin of "
     f"{MARGIN:.0%} of what the published return gains over random actions. `reached` rules out "
-    "being worse by the margin. `below` is surely worse, and by more than the margin on average. "
+    "being worse by the margin. `below` has the whole interval under zero, and a mean that is "
+    "short by more than the margin. "
     f"The other verdicts mean that the runs cannot tell, as under {LEAST_SEEDS} seeds never can."
 )
 

@@ -17,7 +17,7 @@ SOURCES: dict[str, str] = _PUBLISHED.pop("sources")
 _SEEDS_OF: dict[str, int] = _PUBLISHED.pop("seeds_of")
 _RANDOM_RETURNS: dict[str, float] = _PUBLISHED.pop("random_returns")
 NAMES = tuple(_PUBLISHED)
-DEVIATIONS = 2  # A plot's bars span so many published standard deviations on each side.
+DEVIATIONS = 1  # A plot's bars span so many standard deviations on each side, as a table's ± does.
 
 
 class Figure(NamedTuple):

@@ -13,7 +13,7 @@ from refrl.scripts.reproduce.papers import DEVIATIONS
 
 CAPTION = (
     "Thin: each seed. Thick: their mean.\n"
-    f"Diamonds: the published mean ± {DEVIATIONS} standard deviations."
+    f"Diamonds: the published mean ± {DEVIATIONS} sample standard deviation."
 )
 
 
@@ -49,7 +49,8 @@ def _draw_series(axes: Axes, series: Series, colour: Any) -> None:
 
 
 def _draw_published(axes: Axes, own: list[Series], colour: Any, shift: float) -> None:
-    for step, (centre, std, *_) in own[0].figures.items():
+    for step, figure in own[0].figures.items():
         if step <= SLACK * max(series.reached for series in own):
+            centre, std, _ = figure._sample
             bar: dict[str, Any] = {"fmt": "D", "markerfacecolor": "white", "capsize": 3}
             axes.errorbar(step + shift, centre, DEVIATIONS * std, color=colour, zorder=3, **bar)

@@ -33,7 +33,8 @@ sources:
     github.com/thu-ml/tianshou at f240205 (MIT).
   LA3P: >-
     10 runs on v2 tasks, from github.com/baturaysaglam/LA3P at 15bf010 (MIT). Its uniform baseline
-    is weak, so it ranks the buffers better than it sets a level.
+    is weak, so it ranks the buffers better than it sets a level. Its SAC multiplies rewards by 5,
+    and starts with 25,000 random steps.
   TD-MPC2 paper: >-
     The authors' 3 runs, from github.com/nicklashansen/tdmpc2 at e9f5932 (MIT).
   SimBa paper: >-
@@ -57,7 +58,9 @@ sac_2018:
   seeds: 5
   steps: 1000000
   core_rate: 110
-  sb3: Its temperature minimises log α (entropy − target), and its critics' loss is halved.
+  sb3: >-
+    It starts from torch's initial weights, its temperature minimises log α (entropy − target), and
+    its critics' loss is halved.
   figures:
     nnabla-rl:
       HalfCheetah-v5: {20000: [25, 32], 50000: [2877, 373], 100000: [5233, 286], 1000000: [11106, 416]}
@@ -75,6 +78,8 @@ sac_2018:
       Walker2d-v5: {1000000: [5007, 252]}
       Ant-v5: {1000000: [5850, 476]}
       Humanoid-v5: {1000000: [5489, 81]}
+    SimbaV2's baselines:
+      Hopper-v5: {100000: [1103, 368]}
     LA3P:
       Hopper-v5: {100000: [714, 286]}
 
@@ -118,8 +123,9 @@ ppo_2017:
   core_rate: 2000
   sb3: >-
     It starts from orthogonal weights, standardises advantages in each minibatch, bootstraps at time
-    limits, and does not scale actions. Its observation statistics move at every step, and its
-    learning rate is one rollout further along.
+    limits, and does not scale actions. It clips them, which spares it the control cost beyond their
+    bounds. Its observation statistics move at every step and have no floor, and its learning rate
+    is one rollout further along.
   figures:
     nnabla-rl:
       HalfCheetah-v5: {50000: [-178, 20], 100000: [480, 65], 1000000: [349, 982]}

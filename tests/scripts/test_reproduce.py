@@ -321,6 +321,17 @@ def test_the_readmes_table_follows_from_the_kept_results_and_has_every_task():
     assert {(x.label, x.task) for x in kept if x.changes != results.SB3} <= rows
 
 
+def test_the_readmes_table_has_every_point_of_ours_that_a_report_calls_below():
+    def below(path):
+        lines = path.read_text().splitlines()
+        rows = {tuple(cell.strip(" `") for cell in line.split("|")) for line in lines}
+        return {row for row in rows if "below" in row and results.SB3 not in row[1]}
+
+    reported = {row for folder in _docs.folders() for row in below(folder / "report.md")}
+    assert reported
+    assert below(ROOT / "README.md") == reported
+
+
 def test_results_of_version_1_are_labelled_with_the_settings_that_they_had():
     labels = {x.label for x in results.gather(ROOT / "tests/scripts/results_v1.jsonl", [])}
     assert "sac_2018 agent.glorot_init=false" in labels
