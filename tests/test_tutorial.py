@@ -1,6 +1,5 @@
 """Runs the tutorial from top to bottom, with the commands that its page shows."""
 
-import json
 import os
 import re
 import shlex
@@ -9,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from runs import ROOT
+from runs import ROOT, rows
 
 BLOCKS = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
 
@@ -39,7 +38,7 @@ def test_the_tutorial_leads_to_a_policy_that_solves_the_env(tmp_path, monkeypatc
             )
             assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
 
-    metrics = map(json.loads, (tmp_path / "runs/first/metrics.jsonl").read_text().splitlines())
+    metrics = rows(tmp_path / "runs/first")
     assert [row["eval/success"] for row in metrics if "eval/success" in row][-1] == 1
     assert len(list(tmp_path.glob("sweeps/tune/**/summary.json"))) == 6
     assert (tmp_path / "sweeps/final/report/report.md").exists()

@@ -17,16 +17,15 @@ def folders() -> list[Path]:
 
 def readme_table() -> str:
     """The last point of every series of ours, and each earlier point that is below."""
-    papers, rows = list(map(load_paper, NAMES)), {}
+    papers, shown = list(map(load_paper, NAMES)), {}
     for folder in folders():
         for series in comparison.arrange(papers, results.gather(folder / cli.RESULTS, [])):
             if series.results[0].changes == results.SB3:
                 continue
             *earlier, last = comparison._rows(series)
-            for row in [*(row for row in earlier if "below" in row), last]:
-                step = int(row[2].replace(",", ""))
-                rows[NAMES.index(series.results[0].paper), *row[:2], step, folder] = row
-    cells = [[f"`{row[0]}`", *row[1:]] for _, row in sorted(rows.items())]
+            order = NAMES.index(series.results[0].paper), series.label, series.task, series.reached
+            shown[*order, folder] = [*(row for row in earlier if "below" in row), last]
+    cells = [[f"`{row[0]}`", *row[1:]] for _, rows in sorted(shown.items()) for row in rows]
     return markdown_table(comparison.HEADER, cells) + "\n"
 
 
