@@ -18,20 +18,26 @@ WORK: list[tuple[Work, float | None]] = [
     (Work("", 16 * 32 * 4096, 1, "agent=ppo env=CartPole-v1 preset=gpu"), 10e6),
     (Work("", 200 * 1024, 1, f"{MAIN_JOB} preset=gpu", 50 * 1024), None),
 ]
+_SLOWER = {"eager": ("compile=false", "cuda_graphs=false"), "graphs alone": ("compile=false",)}
 
 
 def table(options: Options) -> str:
-    solved, rows = _train_the_main_job(options.device), []
-    for work, target in WORK:
-        timing = training.time_refrl(work, options)
-        cells = (
-            *spread(timing.rates),
-            f"{timing.compiling:.0f}",
-            figure(target) if target else "none",
-        )
-        rows.append([f"`{work.overrides}`", *cells])
-    header = ["run", "steps/s", "range", "compiling, s", "target on an H100"]
+    solved = _train_the_main_job(options.device)
+    rows = [_row(work, target, options) for work, target in WORK]
+    header = ["run", *_SLOWER, "steps/s", "range", "compiling, s", "target on an H100"]
     return f"{solved}\n\n{markdown_table(header, rows)}"
+
+
+def _row(work: Work, target: float | None, options: Options) -> list[str]:
+    commands = [training._refrl_command(work, options, *x) for x in (*_SLOWER.values(), ())]
+    *slower, timing = training._in_turns(work, commands, options.windows)
+    return [
+        f"`{work.overrides}`",
+        *(spread(other.rates)[0] for other in slower),
+        *spread(timing.rates),
+        f"{timing.compiling:.0f}",
+        figure(target) if target else "none",
+    ]
 
 
 def _train_the_main_job(device: str) -> str:

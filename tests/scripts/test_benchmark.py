@@ -188,16 +188,19 @@ def test_the_peers_sequences_are_as_long_as_ours():
 
 
 def test_the_gpus_table_has_a_rate_and_a_target_for_each_run(monkeypatch):
-    def time_refrl(work, options):
-        config = checked(compose(*training._train_arguments(work, options)[2:]))
+    def timed(work, command):
+        config = checked(compose(*command[2:]))
         assert work.window % config.env.num_envs == 0
-        return training.Timing(1, [900, 1000, 1200], 3, 20, 0)
+        rate = 100 + 200 * config.cuda_graphs + 700 * config.compile
+        return training.Timing(1, [rate - 100, rate, rate + 200], 3, 20, 0)
 
-    monkeypatch.setattr(training, "time_refrl", time_refrl)
+    monkeypatch.setattr(
+        training, "_in_turns", lambda work, commands, _: [timed(work, x) for x in commands]
+    )
     monkeypatch.setattr(gpu, "_train_the_main_job", lambda _: "Solved.")
     rows = [[x.strip() for x in line.split("|")] for line in gpu.table(Options()).splitlines()[4:]]
-    assert [row[2] for row in rows] == ["1,000"] * 4
-    assert [row[5] for row in rows] == ["1,088", "1,404", "10,000,000", "none"]
+    assert [row[2:5] for row in rows] == [["100", "300", "1,000"]] * 4
+    assert [row[7] for row in rows] == ["1,088", "1,404", "10,000,000", "none"]
 
 
 @pytest.mark.slow
