@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from refrl.agents.architectures._projection import project_weights
 from refrl.agents.architectures._weights import Init, linear
@@ -44,7 +45,7 @@ class Plain(nn.Sequential):
         if project and output_std is not None:
             raise InputError("Plain's project=true would undo its output_std. Leave one out.")
         sized: dict[str, Callable[[int], nn.Module]] = {
-            "dropout": lambda _: nn.Dropout(dropout),
+            "dropout": lambda _: _Dropout(dropout),
             "layer_norm": lambda width: nn.LayerNorm(width, norm_eps),
             "batch_norm": lambda width: nn.BatchNorm1d(width, norm_eps, norm_momentum),
             "batch_renorm": lambda width: BatchRenorm(width, norm_eps, norm_momentum),
@@ -65,3 +66,12 @@ class Plain(nn.Sequential):
     def constrain(self) -> None:
         if self.project:
             project_weights(self)
+
+
+class _Dropout(nn.Dropout):
+    """A CPU draws uniform numbers twice as fast as the Bernoulli ones of torch's own dropout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cpu and self.training and 0 < self.p < 1):
+            return super().forward(x)
+        return x * (torch.empty_like(x).uniform_() >= self.p) / (1 - self.p)

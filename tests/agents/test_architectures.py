@@ -24,8 +24,18 @@ def as_identities(network):
 
 
 def test_a_plain_layer_has_its_steps_in_order_and_no_bias_that_batch_norm_would_cancel():
-    kinds = [type(x) for x in Plain(2, 1, [3], ["dropout", "layer_norm", "relu"], dropout=0.1)]
-    assert kinds == [nn.Linear, nn.Dropout, nn.LayerNorm, nn.ReLU, nn.Linear]
+    layers = Plain(2, 1, [3], ["dropout", "layer_norm", "relu"], dropout=0.1)
+    kinds = [nn.Linear, nn.Dropout, nn.LayerNorm, nn.ReLU, nn.Linear]
+    assert all(isinstance(layer, kind) for layer, kind in zip(layers, kinds, strict=True))
+
+
+def test_dropout_zeroes_its_share_and_scales_the_rest_only_in_training():
+    dropout, ones = Plain(2, 1, [3], ["dropout"], dropout=0.2)[1], torch.ones(100_000)
+    dropped = dropout(ones)
+    assert dropped.unique().tolist() == [0, 1.25]
+    assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.005)  # Four standard errors.
+    assert not dropout(ones).equal(dropped)
+    assert dropout.eval()(ones).equal(ones)
     before, after = (Plain(2, 1, [3], x) for x in (["batch_norm", "relu"], ["relu", "batch_norm"]))
     assert [x.bias is None for x in linears(before) + linears(after)] == [True, False, False, False]
 
