@@ -21,6 +21,8 @@ from refrl.runner.settings.config import EARLIER, plain
 Load = Callable[[str], ConfigResult | None]
 # While composing, the files that have been inherited. With None, none is.
 _inherited: ContextVar[list[str] | None] = ContextVar("inherited", default=None)
+# While composing what a stored run began with. Each file's `_earlier_` then replaces its values.
+_as_earlier = ContextVar("as_earlier", default=False)
 # Stored runs of these envs began without them, so they count as inherited.
 _NEWER_THAN_VERSION_1 = ("tuned/ppo/LunarLander-v3", "tuned/ppo/Taxi-v4", "tuned/sac/FetchReach-v4")
 
@@ -31,6 +33,9 @@ def load_file(load: Load, path: str) -> ConfigResult | None:
         if inherited is None:
             return None
         inherited.append(path)
+    if found and _as_earlier.get() and EARLIER in found.config:
+        own = plain(found.config)
+        return replace(found, config=OmegaConf.merge(own, own[EARLIER]))
     of_an_agent = re.fullmatch(r"(tuned/|hardware/[^/]+/)([^/]+)(.*)", path)
     if found or inherited is None or not of_an_agent:
         return found
@@ -51,7 +56,7 @@ def load_file(load: Load, path: str) -> ConfigResult | None:
 
 
 def compose(compose_once: Callable[[], DictConfig]) -> DictConfig:
-    """What was inherited is listed under `_earlier_`, since stored runs began without it."""
+    """`_earlier_` then lists what the same command gave in version 1, wherever that differs."""
     token = _inherited.set(inherited := list[str]())
     try:
         config = compose_once()
@@ -59,11 +64,15 @@ def compose(compose_once: Callable[[], DictConfig]) -> DictConfig:
         _inherited.reset(token)
     if tuned := next((path for path in inherited if path.startswith("tuned/")), None):
         config.hydra.runtime.choices.tuned = tuned.removeprefix("tuned/")
-    if inherited:
+    if inherited or EARLIER in config:
+        as_earlier = _as_earlier.set(True)
         with suppress(HydraException):  # An override needs what was inherited.
-            earlier = _changed(plain(compose_once()) | {"hydra": None}, plain(config))
+            try:
+                earlier = _changed(plain(compose_once()) | {"hydra": None}, plain(config))
+            finally:
+                _as_earlier.reset(as_earlier)
             earlier.pop("hydra")
-            OmegaConf.update(config, EARLIER, earlier, force_add=True)
+            OmegaConf.update(config, EARLIER, earlier, merge=False, force_add=True)
     return config
 
 

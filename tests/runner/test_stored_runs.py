@@ -13,8 +13,10 @@ from runs import call, checkpoint, rows
 
 import refrl
 from refrl.nested import map_leaves
+from refrl.runner.output._earlier import as_begun
 from refrl.runner.output.wandb_log import group_name
-from refrl.runner.settings.config import experiment
+from refrl.runner.settings.compose import compose
+from refrl.runner.settings.config import checked, experiment
 from refrl.scripts import evaluate
 from refrl.scripts.report.groups import group_runs
 from refrl.scripts.report.runs import read_run
@@ -104,3 +106,16 @@ def test_a_run_from_before_its_env_had_tuned_settings_goes_on_without_them(tmp_p
     call(tmp_path, *settings, "steps=5", "tuned=none")
     assert call(tmp_path, *settings, "steps=9").summary["step"] == 9
     assert "keeps the settings that it began with" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("typed", [[], ["steps=5000", "agent.lr=0.01"]])
+def test_a_run_from_before_its_tuned_settings_changed_keeps_those_and_what_was_typed(
+    tmp_path, typed
+):
+    released = "steps=20000 env.num_envs=1 agent.target_entropy=null agent.gamma=0.99 agent.lr=1e-3"
+    released += " agent.lr_schedule=null agent.updates_per_step=0.5 eval.every=4000"
+    command = ["env=CartPole-v1", f"out={tmp_path}"]
+    began = checked(compose([*command, *released.split(), *typed]))
+    OmegaConf.save(began, tmp_path / "config.yaml")
+    assert checked(compose([*command, *typed])) != began
+    assert as_begun(compose([*command, *typed])) == began

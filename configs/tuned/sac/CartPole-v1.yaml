@@ -1,9 +1,15 @@
 # @package _global_
-steps: 20_000
+# With less entropy, a shorter horizon or fewer steps, some seeds let the cart drift off the track.
+steps: 80_000
+env:
+  num_envs: 8
 agent:
-  lr: 1.0e-3
+  target_entropy: 0.58
+  gamma: 0.997
+  lr: 3.0e-3
+  lr_schedule: linear
   warmup_steps: 1000
-  updates_per_step: 0.5
+  updates_per_step: 0.125
   batch_size: 128
   hidden: [64, 64]
   layer_norm: true
@@ -11,4 +17,9 @@ agent:
 buffer:
   n_step: 3
 eval:
-  every: 4000
+  every: 16_000
+_earlier_:  # A run that began with these keeps them.
+  steps: 20_000
+  env: {num_envs: 1}
+  agent: {target_entropy: null, gamma: 0.99, lr: 1.0e-3, lr_schedule: null, updates_per_step: 0.5}
+  eval: {every: 4000}
