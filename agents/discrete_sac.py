@@ -23,7 +23,7 @@ from refrl.keys import NonNegative, Real
 from refrl.nested import Nest
 from refrl.randomness import RandomStream
 
-# The default entropy target, as a share of the maximum. docs/agents.md compares others.
+# The default entropy target, as a share of the maximum.
 ENTROPY_SHARE = 0.5
 
 
