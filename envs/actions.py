@@ -14,6 +14,7 @@ from refrl.nested import Nest
 # Envs write "no bound" as their type's largest value. Scaling to that would invent a range.
 _HUGE_FLOAT = 1e18
 _HUGE_INTEGER = 2**31 - 1
+_MOST_LISTED = 256
 
 
 class ActionCodec:
@@ -51,7 +52,10 @@ class ActionCodec:
             and raw_space.low.ndim == 1
             and raw_space.low.dtype.kind == "f"
         )
-        self._is_choice = isinstance(raw_space, spaces.Discrete)
+        self._listed: dict[int, Any] = {}  # A `Discrete` space's members, by the agent's action.
+        if isinstance(raw_space, spaces.Discrete):
+            members = raw_space.start + np.arange(min(raw_space.n, _MOST_LISTED))
+            self._listed = dict(enumerate(members.astype(raw_space.dtype)))
         self.space = spaces.Dict(parts) if len(parts) == 2 else parts[self._kinds[0]]
 
         # Where each innermost space finds its entries.
@@ -66,8 +70,8 @@ class ActionCodec:
         """One action as a new member of the raw space. A NaN counts as 0."""
         if self._is_vector:  # The two usual cases, in as few operations as they take.
             return self._continuous(action).astype(self._raw_space.dtype)
-        if self._is_choice and isinstance(action, np.integer) and 0 <= action < self._raw_space.n:
-            return self._raw_space.dtype.type(action + self._raw_space.start)
+        if type(action) is np.int64 and (member := self._listed.get(int(action))) is not None:
+            return member
         parts = action if len(self._kinds) == 2 else {self._kinds[0]: action}
         flat = {}
         if "continuous" in parts:

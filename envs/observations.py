@@ -81,7 +81,14 @@ def _vector(space: spaces.Box, path: str) -> _Encoding:
     read = _numbers if space.low.dtype.kind == "f" else _whole
     with np.errstate(over="ignore"):
         low, high = (bound.astype(np.float32).ravel() for bound in (space.low, space.high))
-    return spaces.Box(low, high), lambda value: read(value, space, path).astype(np.float32).ravel()
+    usual = (space.shape, space.dtype) if low.shape == space.shape else None
+
+    def encode(value: Any) -> np.ndarray:
+        if type(value) is np.ndarray and (value.shape, value.dtype) == usual:  # Nothing to check.
+            return value.astype(np.float32)
+        return read(value, space, path).astype(np.float32).ravel()
+
+    return spaces.Box(low, high), encode
 
 
 def _image(space: spaces.Box, path: str) -> _Encoding | None:

@@ -72,7 +72,7 @@ class SingleEnv:
         self._text = text_keys(space)
         self._observation_space, self._privileged = split_space(without(space, self._text), task)
         self._dropped = self._text + (() if task.keep_privileged else self._privileged)
-        self._observations = ObservationCodec(self._observation_space, task.read_as)
+        self._encode = ObservationCodec(self._observation_space, task.read_as)._encode
         self._actions = ActionCodec(self.env.action_space, task.clip_actions)
 
     def describe(self) -> Description:
@@ -117,14 +117,16 @@ class SingleEnv:
             except (TypeError, ValueError) as error:
                 self._check_api(error, "step")
                 raise
-            total += self._number(reward, "the reward")
-            terminated = self._flag(terminated, "terminated")
-            truncated = self._flag(truncated, "truncated")
-            if terminated or truncated:
-                break
+            total += reward if type(reward) is float else self._number(reward, "the reward")
+            if terminated is not False or truncated is not False:
+                terminated = self._flag(terminated, "terminated")
+                truncated = self._flag(truncated, "truncated")
+                if terminated or truncated:
+                    break
         # Read before the reset, which may overwrite the env's arrays and its info.
-        next_obs = self._observe(raw_obs, info, is_last=terminated or truncated)
-        values = [self._info_value(info, key) for key in self._task.info_keys]
+        next_obs = self._observe(raw_obs, info, terminated or truncated)
+        keys = self._task.info_keys
+        values = [self._info_value(info, key) for key in keys] if keys else []
         obs = self.reset() if terminated or truncated else None
         if self._scores.keys:  # After the reset, in which a wrapper may take steps.
             values += self._scores.take(total, obs is not None)
@@ -181,7 +183,7 @@ class SingleEnv:
         try:
             if self._masks:
                 obs = self._masks.add(self.env, obs, raw_obs, info, is_last)
-            return self._observations.encode(dropped(obs, self._dropped))
+            return self._encode(dropped(obs, self._dropped) if self._dropped else obs)
         except InputError as error:
             raise InputError(f"{self._name}: {error}") from None
 
