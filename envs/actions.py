@@ -52,6 +52,7 @@ class ActionCodec:
             and raw_space.low.ndim == 1
             and raw_space.low.dtype.kind == "f"
         )
+        self._is_choice = isinstance(raw_space, spaces.Discrete)
         self._listed: dict[int, Any] = {}  # A `Discrete` space's members, by the agent's action.
         if isinstance(raw_space, spaces.Discrete):
             members = raw_space.start + np.arange(min(raw_space.n, _MOST_LISTED))
