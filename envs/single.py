@@ -72,7 +72,7 @@ class SingleEnv:
         self._text = text_keys(space)
         self._observation_space, self._privileged = split_space(without(space, self._text), task)
         self._dropped = self._text + (() if task.keep_privileged else self._privileged)
-        self._encode = ObservationCodec(self._observation_space, task.read_as)._encode
+        self._observations = ObservationCodec(self._observation_space, task.read_as)
         self._actions = ActionCodec(self.env.action_space, task.clip_actions)
 
     def describe(self) -> Description:
@@ -183,7 +183,7 @@ class SingleEnv:
         try:
             if self._masks:
                 obs = self._masks.add(self.env, obs, raw_obs, info, is_last)
-            return self._encode(dropped(obs, self._dropped) if self._dropped else obs)
+            return self._observations.encode(dropped(obs, self._dropped))
         except InputError as error:
             raise InputError(f"{self._name}: {error}") from None
 

@@ -27,6 +27,8 @@ def test_a_plain_layer_has_its_steps_in_order_and_no_bias_that_batch_norm_would_
     layers = Plain(2, 1, [3], ["dropout", "layer_norm", "relu"], dropout=0.1)
     kinds = [nn.Linear, nn.Dropout, nn.LayerNorm, nn.ReLU, nn.Linear]
     assert all(isinstance(layer, kind) for layer, kind in zip(layers, kinds, strict=True))
+    before, after = (Plain(2, 1, [3], x) for x in (["batch_norm", "relu"], ["relu", "batch_norm"]))
+    assert [x.bias is None for x in linears(before) + linears(after)] == [True, False, False, False]
 
 
 def test_dropout_zeroes_its_share_and_scales_the_rest_only_in_training():
@@ -36,8 +38,6 @@ def test_dropout_zeroes_its_share_and_scales_the_rest_only_in_training():
     assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.005)  # Four standard errors.
     assert not dropout(ones).equal(dropped)
     assert dropout.eval()(ones).equal(ones)
-    before, after = (Plain(2, 1, [3], x) for x in (["batch_norm", "relu"], ["relu", "batch_norm"]))
-    assert [x.bias is None for x in linears(before) + linears(after)] == [True, False, False, False]
 
 
 @pytest.mark.parametrize(
