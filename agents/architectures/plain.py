@@ -1,5 +1,6 @@
 """A stack of like layers, as in DroQ, CrossQ, XQC, FastTD3 and FastSAC."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
@@ -69,9 +70,14 @@ class Plain(nn.Sequential):
 
 
 class _Dropout(nn.Dropout):
-    """A CPU draws uniform numbers twice as fast as the Bernoulli ones of torch's own dropout."""
+    """On a CPU it draws the gaps between dropped entries, which are far fewer than the entries."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not (x.is_cpu and self.training and 0 < self.p < 1):
             return super().forward(x)
-        return x * (torch.empty_like(x).uniform_() >= self.p) / (1 - self.p)
+        size = x.numel()
+        enough = int(size * self.p + 8 * math.sqrt(size * self.p)) + 32  # All but once in 1e14.
+        gaps = (-torch.empty(enough).uniform_()).log1p() / math.log1p(-self.p)  # Geometric.
+        dropped = (gaps.clamp(max=2 * size).long() + 1).cumsum(0) - 1
+        factor = x.new_full((size + 1,), 1 / (1 - self.p)).index_fill(0, dropped.clamp(max=size), 0)
+        return x * factor[:size].view(x.shape)

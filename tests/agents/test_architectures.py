@@ -40,6 +40,15 @@ def test_dropout_zeroes_its_share_and_scales_the_rest_only_in_training():
     assert dropout.eval()(ones).equal(ones)
 
 
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.9])
+def test_dropout_treats_each_entry_alike_and_on_its_own(share):
+    dropout, draws = Plain(2, 1, [3], ["dropout"], dropout=share)[1], 4000
+    dropped = torch.stack([dropout(torch.ones(2, 3)) == 0 for _ in range(draws)]).flatten(1).float()
+    chances = torch.full((6, 6), share**2).fill_diagonal_(share)  # That both entries are dropped.
+    error = (chances * (1 - chances) / draws).sqrt()
+    assert ((dropped.T @ dropped / draws - chances).abs() < 4 * error + 1 / draws).all()
+
+
 @pytest.mark.parametrize(
     ("init", "variance"), [("lecun", 1 / 400), ("he", 2 / 400), ("glorot", 2 / 500)]
 )
