@@ -114,8 +114,11 @@ def _caveats(series: Series) -> Iterator[str]:
 
 def _not_run(paper: Paper, all_series: list[Series]) -> Iterator[str]:
     own = {series.task: series.results for series in all_series if series.label == paper.name}
-    if absent := [task for task in paper.tasks if task not in own]:
+    tried = {series.task for series in all_series if series.results[0].paper == paper.name}
+    if absent := [task for task in paper.tasks if task not in tried]:
         yield f"has not been run on {', '.join(absent)}."
+    if changed := [task for task in paper.tasks if task in tried and task not in own]:
+        yield f"has been run on {', '.join(changed)} only with the changes in its label."
     for task, results in own.items():
         if (whole := sum(result.reached >= paper.steps for result in results)) < paper.seeds:
             yield f"on {task} has {whole} of its {paper.seeds} seeds at {paper.steps:,} steps."

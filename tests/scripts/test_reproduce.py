@@ -126,7 +126,8 @@ def test_ours_stands_beside_the_published_figure_of_the_same_step():
 def test_changed_settings_are_never_averaged_with_the_papers():
     found = [result(1, {20_000: 1}), result(1, {20_000: 3}, changes="agent.lr=1")]
     assert [row[2] for row in table_of(found)[0]] == ["1.00", "3.00"]
-    assert "has not been run on HalfCheetah-v5" in table_of(found[1:])[1]
+    assert "only with the changes" not in table_of(found)[1]
+    assert "has been run on HalfCheetah-v5 only with the changes" in table_of(found[1:])[1]
 
 
 @pytest.mark.parametrize(
