@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from refrl.envs._seeding import building
@@ -10,6 +11,7 @@ from refrl.envs.build import create_env
 from refrl.envs.single import SingleEnv
 from refrl.envs.task import Task
 from refrl.errors import InputError
+from refrl.nested import Nest
 
 # Each copy of a vector env that comes in one size steps all of its envs, and plays only one.
 _MOST_WASTED = 64
@@ -41,9 +43,38 @@ class EnvGroup:
         """Call a method of `SingleEnv` on the first `len(arguments)` envs, each with its own."""
         return [getattr(env, method)(*own) for env, own in zip(self.envs, arguments, strict=False)]
 
+    def _step(self, actions: Nest) -> dict[str, Nest]:
+        """The fields of a `Step` as [env, ...]. A few arrays cross a pipe faster than many."""
+        results = [env.step(row) for env, row in zip(self.envs, _rows(actions), strict=True)]
+        last, reward, terminated, truncated, first, info = zip(*results, strict=True)
+        obs = next_obs = _stacked(last)
+        if any(terminated) or any(truncated):
+            obs = _stacked([a if b is None else b for a, b in zip(last, first, strict=True)])
+        return {
+            "next_obs": next_obs,
+            "reward": np.array(reward, np.float32),
+            "terminated": np.array(terminated),
+            "truncated": np.array(truncated),
+            "obs": obs,
+            "info": np.array(info, np.float32) if info[0] else {},
+        }
+
     def close(self) -> None:
         while self.envs:
             self.envs.pop().close()
+
+
+def _stacked(rows: Sequence[Nest]) -> Nest:
+    if isinstance(rows[0], dict):
+        return {key: _stacked([row[key] for row in rows]) for key in rows[0]}
+    return np.array(rows)
+
+
+def _rows(batch: Nest) -> list[Nest]:
+    if isinstance(batch, dict):
+        columns = map(_rows, batch.values())
+        return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
+    return list(batch)
 
 
 def _check_size(env: Any, task: Task) -> None:

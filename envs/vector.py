@@ -1,6 +1,6 @@
 """The `gymnasium` and `subprocess` back ends: copies of an ordinary env, batched into tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,12 @@ from torch import Tensor
 from refrl.envs._seeding import narrowed
 from refrl.envs.actions import ActionCodec
 from refrl.envs.base import Step, TensorEnv
-from refrl.envs.group import EnvGroup
+from refrl.envs.group import EnvGroup, _stacked
 from refrl.envs.observations import ObservationCodec
 from refrl.envs.task import Task
 from refrl.envs.workers import WorkerPool
 from refrl.errors import InputError
-from refrl.nested import Nest
+from refrl.nested import Nest, map_leaves
 
 
 class GymnasiumEnv(TensorEnv):
@@ -65,25 +65,20 @@ class GymnasiumEnv(TensorEnv):
         self._seed = seed
         streams = np.random.SeedSequence(seed).spawn(self.num_envs)
         seeds = [(narrowed(int(stream.generate_state(1)[0]), self._task),) for stream in streams]
-        return self._stack(self._envs.call("reset", seeds))
+        return map_leaves(self._tensor, _stacked(self._envs.call("reset", seeds)))
 
     def step(self, action: Nest) -> Step:
-        actions = [(row,) for row in self._rows(action)]
-        results = self._envs.call("step", actions)
-        last, reward, terminated, truncated, first, info = zip(*results, strict=True)
-        obs = next_obs = self._stack(last)
-        if any(terminated) or any(truncated):
-            obs = self._stack([a if b is None else b for a, b in zip(last, first, strict=True)])
+        found = self._envs._step(map_leaves(self._array, action))
+        obs = next_obs = map_leaves(self._tensor, found["next_obs"])
+        if found["obs"] is not found["next_obs"]:
+            obs = map_leaves(self._tensor, found["obs"])
         return Step(
             next_obs,
-            self._tensor(reward, np.float32),
-            self._tensor(terminated),
-            self._tensor(truncated),
+            self._tensor(found["reward"]),
+            self._tensor(found["terminated"]),
+            self._tensor(found["truncated"]),
             obs,
-            {
-                key: self._tensor([values[i] for values in info], np.float32)
-                for i, key in enumerate(self._info_keys)
-            },
+            {x: self._tensor(found["info"][:, i].copy()) for i, x in enumerate(self._info_keys)},
         )
 
     def call(self, name: str, *arguments: Any) -> list[Any]:
@@ -125,20 +120,12 @@ class GymnasiumEnv(TensorEnv):
     def close(self) -> None:
         self._envs.close()
 
-    def _rows(self, action: Nest) -> Sequence[Nest]:
-        if isinstance(action, dict):
-            columns = [self._rows(part) for part in action.values()]
-            return [dict(zip(action, row, strict=True)) for row in zip(*columns, strict=True)]
+    def _array(self, action: Tensor) -> np.ndarray:
         rows = action.numpy(force=action.requires_grad or not action.is_cpu)
         if len(rows) != self.num_envs:
             raise ValueError(f"got {len(rows)} actions for {self.num_envs} envs")
-        return list(rows)
+        return rows
 
-    def _stack(self, observations: Sequence[Nest]) -> Nest:
-        if isinstance(observations[0], dict):
-            return {key: self._stack([obs[key] for obs in observations]) for key in observations[0]}
-        return self._tensor(observations)
-
-    def _tensor(self, rows: Sequence[Any], dtype: Any = None) -> Tensor:
-        tensor = torch.from_numpy(np.array(rows, dtype))
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
         return tensor if self._on_cpu else tensor.to(self.device, non_blocking=True)

@@ -12,17 +12,20 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, Pipe
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from refrl.envs._seeding import SeedsTorch, seed_process
 from refrl.envs.group import EnvGroup
 from refrl.envs.task import Task
 from refrl.errors import InputError, RefrlError
+from refrl.nested import Nest, map_leaves
 
 _START = (
     "import sys; sys.path[:] = sys.argv[3:]; "
@@ -61,15 +64,29 @@ class WorkerPool:
 
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """As `EnvGroup.call`."""
+        shares = [share_of(arguments) for share_of in self._shares()]
+        replies = self._ask([("call", method, share) for share in shares if share])
+        return [result for reply in replies for result in reply]
+
+    def _step(self, actions: Nest) -> dict[str, Nest]:
+        """As `EnvGroup._step`."""
+        replies = self._ask([("_step", map_leaves(of, actions)) for of in self._shares()])
+        joined = map_leaves(lambda *parts: np.concatenate(parts), *replies)
+        ended = any(reply["obs"] is not reply["next_obs"] for reply in replies)
+        return joined if ended else joined | {"obs": joined["next_obs"]}
+
+    def _shares(self) -> list[Callable[[Any], Any]]:
+        return [itemgetter(slice(w.indices.start, w.indices.stop)) for w in self.workers]
+
+    def _ask(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        """Each is the name of a method of the worker's group, and its arguments."""
         if not self.workers:
             raise RuntimeError("the env's workers are closed")
-        shares = [arguments[worker.indices.start : worker.indices.stop] for worker in self.workers]
         try:
-            replies = self._exchange([(method, share) for share in shares if share])
+            return self._exchange(calls)
         except BaseException:
             self.close()
             raise
-        return [result for reply in replies for result in reply]
 
     def _exchange(self, messages: list[Any]) -> list[Any]:
         for worker, message in zip(self.workers, messages, strict=False):
@@ -155,10 +172,10 @@ def serve(descriptor: int, parent: int) -> None:
         stack.callback(group.close)
         connection.send(None)
         while True:
-            method, arguments = connection.recv()
-            if method == "reset":  # For envs that draw from the global generators.
-                seed_process(arguments[0][0])
-            connection.send(_attempt(indices, group.call, method, arguments))
+            name, *arguments = connection.recv()
+            if name == "call" and arguments[0] == "reset":
+                seed_process(arguments[1][0][0])  # For envs that draw from the global generators.
+            connection.send(_attempt(indices, getattr(group, name), *arguments))
 
 
 def _attempt(indices: range, function: Any, *arguments: Any) -> Any:
