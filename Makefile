@@ -9,7 +9,7 @@ TORCHES := 2.11.0 $(shell sed -n 's/^torch==//p' requirements.txt)
 .PHONY: train test test-all test-slow test-emulated test-simulators test-slurm test-oldest test-gpu compile-gpu baselines lint
 
 train: .venv/requirements.installed
-	$(BIN)/python train.py agent=sac buffer=per
+	$(BIN)/python train.py agent=sac buffer=per preset=fast steps=14000
 
 test: .venv/requirements-dev.installed
 	$(BIN)/python -m pytest -q $(PARALLEL) -m "not slow and not gpu"

@@ -24,7 +24,7 @@ offline: false  # learn from buffer.load alone, with steps counting updates
 device: auto  # auto, cpu, cuda or cuda:N
 compile: auto  # auto, true or false
 cuda_graphs: true  # on a GPU, replay acting, sampling and updating as CUDA graphs
-precision: fp32  # or tf32 or bf16, on hardware that has them
+precision: fp32  # or tf32 or bf16, on hardware that has them; auto is bf16 where it can be
 threads: auto  # torch's CPU threads
 profile: false  # ends the run with a table of where its time went
 hooks: null  # by name, as in +hooks.stop._target_=refrl.runner.hooks.StopAtReturn

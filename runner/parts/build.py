@@ -47,7 +47,8 @@ _ONLY_FOR = {
     "agent.action_mask": " Only agent=ppo, and agent=sac with one Discrete action, can use a mask.",
 } | dict.fromkeys(
     (f"agent.{key}" for key in _CONTINUOUS_KEYS),
-    " SAC and TD3 have it only for continuous actions.",
+    " SAC and TD3 have it only for continuous actions. If a preset changed it, give its default, "
+    "as in agent.policy_delay=1.",
 )
 
 

@@ -67,7 +67,7 @@ RULES: dict[str, Rule] = {
     "device": DEVICE,
     "compile": one_of("auto", True, False),
     "cuda_graphs": FLAG,
-    "precision": one_of("fp32", "tf32", "bf16"),
+    "precision": one_of("fp32", "tf32", "bf16", "auto"),
     "profile": FLAG,
     "threads": either(COUNT, "auto"),
     "collector.name": one_of("local", "ray"),

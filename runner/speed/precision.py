@@ -2,7 +2,8 @@
 
 Under `bf16`, the wide layers multiply in bfloat16, and all else stays in float32. So weights,
 optimizers, losses and the narrow layers that give values and actions keep their precision. A value
-near 1,000 would otherwise be rounded to a multiple of 4.
+near 1,000 would otherwise be rounded to a multiple of 4. `auto` is `bf16` where that can be had,
+and otherwise `fp32`.
 """
 
 from types import MethodType
@@ -19,11 +20,15 @@ from refrl.runner.speed.device import _allow_tf32
 LEAST_WIDTH = 32
 
 
-def set_precision(agent: nn.Module, precision: str, device: torch.device) -> None:
+def set_precision(agent: nn.Module, precision: str, device: torch.device) -> str:
+    """Returns the precision, which for `auto` is the one that it chose."""
     if device.type == "cuda":
         _allow_tf32(precision == "tf32")
+    if precision == "auto":
+        can = not missing_bf16(device) and any(map(_is_wide, agent.modules()))
+        precision = "bf16" if can else "fp32"
     if precision != "bf16":
-        return
+        return precision
     if lack := missing_bf16(device):
         raise InputError(
             f"precision=bf16 needs {lack}. Here it would be emulated, which is far slower than "
@@ -37,6 +42,7 @@ def set_precision(agent: nn.Module, precision: str, device: torch.device) -> Non
         )
     for layer in layers:
         layer.forward = MethodType(_in_bf16, layer)  # A deep copy is bound to the layer's copy.
+    return precision
 
 
 def missing_bf16(device: torch.device) -> str | None:

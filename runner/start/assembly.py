@@ -65,7 +65,7 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     _share.draw_apart(agent, config.seed)
     inherited = start_from(config, agent) if config.init_from and not saved else {}
     inherited = inherited or ({} if saved else statistics_of_files(config))
-    set_precision(agent.to(device), config.precision, device)
+    precision = set_precision(agent.to(device), config.precision, device)
     eval_env = _judging.env_for_evaluation(built, env, resources)
     example = example_transition(eval_env, agent)
     if config.eval.video:  # A renderer that cannot work should say so before training.
@@ -81,6 +81,9 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     }
 
     say(f"Agent: {config.agent.name} on {device}, seed {config.seed}, {config.steps:,} steps")
+    if config.precision == "auto":
+        record.choices["precision"] = precision
+        say(f"Precision: {precision} (precision=auto)")
     stepped_on = "the samplers" if remote else f"the {env.backend} back end"
     say(f"Env: {task_label(config)} × {config.env.num_envs}, on {stepped_on}")
     _observations.show_what_is_seen(config, env)

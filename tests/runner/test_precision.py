@@ -69,6 +69,22 @@ def test_it_is_refused_where_it_would_change_nothing(tmp_path):
         train(tmp_path, *TINY["sac"], "precision=bf16")
 
 
+@pytest.mark.parametrize(
+    ("feature", "width", "chosen"),
+    [("avx512_bf16", 32, "bf16"), ("avx512_bf16", 8, "fp32"), ("avx2", 32, "fp32")],
+)
+def test_auto_takes_bf16_where_it_can_and_says_so(
+    tmp_path, monkeypatch, capsys, feature, width, chosen
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {feature: True})
+    auto, typed = (
+        train(tmp_path / x, *TINY["sac"], f"agent.hidden=[{width},{width}]", f"precision={x}")
+        for x in ("auto", chosen)
+    )
+    assert auto == typed
+    assert f"Precision: {chosen} (precision=auto)" in capsys.readouterr().out
+
+
 @pytest.mark.gpu
 @pytest.mark.real_gpu
 def test_on_a_gpu_it_learns_pendulum(tmp_path):
