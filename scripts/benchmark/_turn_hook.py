@@ -1,5 +1,6 @@
 """Makes a run of refrl take turns."""
 
+import math
 import time
 
 import torch
@@ -18,4 +19,4 @@ class TakeTurns(Hook):
         self.began = time.time()
 
     def on_report(self, run: Run, row: dict[str, float]) -> None:
-        self.began = end_turn(self.began, torch.get_num_threads())
+        self.began = end_turn(self.began, torch.get_num_threads(), row.get("eval/return", math.nan))

@@ -4,6 +4,7 @@ The speed of shared cores drifts within minutes. Short turns give every trainer 
 """
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -20,9 +21,9 @@ from refrl.scripts.benchmark.measuring import _environment, _peak_bytes
 MARK = "turn ended: "
 
 
-def end_turn(began: float, threads: int) -> float:
+def end_turn(began: float, threads: int, score: float = math.nan) -> float:
     """In the trainer: report a stretch, wait for the next turn, and return the time."""
-    print(f"\n{MARK}{json.dumps([began, time.time(), threads])}", flush=True)
+    print(f"\n{MARK}{json.dumps([began, time.time(), threads, score])}", flush=True)
     if not sys.stdin.readline():
         signal.raise_signal(signal.SIGTERM)
     return time.time()
@@ -38,6 +39,7 @@ class Trainer:
         self.launched = time.time()
         self.clock: list[float] = []  # At the start and after each stretch, less all waiting.
         self.threads = self.peak_bytes = 0
+        self._score = math.nan  # Of the evaluation that ended the last stretch, if one did.
         self._process: Any = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=folder,
@@ -60,7 +62,7 @@ class Trainer:
         if line is None:
             self._errors.seek(0)
             raise RefrlError(f"{self._name} did not go as expected:\n{self._errors.read()}")
-        began, ended, self.threads = json.loads(line.removeprefix(MARK))
+        began, ended, self.threads, self._score = json.loads(line.removeprefix(MARK))
         self.clock = self.clock or [began]
         self.clock.append(self.clock[-1] + ended - began)
 

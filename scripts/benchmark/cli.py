@@ -12,7 +12,7 @@ from refrl.scripts.benchmark.measuring import Options
 from refrl.scripts.benchmark.training import WORK as TRAINING
 
 # Modules of this package. `samplers`, `ranks`, `gpu` and the training of `her` need more than
-# a plain install on one core, so they run only on request.
+# a plain install on one core, and `score` takes an hour, so they run only on request.
 SECTIONS = ("updates", "buffers", "envs", "answers")
 PEERS = ("stable_baselines3", "sbx", "sb3_contrib", "torchrl", "cpprb", "envpool")
 
@@ -22,9 +22,9 @@ def main() -> None:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[*TRAINING, *SECTIONS, "samplers", "ranks", "gpu"],
+        choices=[*TRAINING, *SECTIONS, "score", "samplers", "ranks", "gpu"],
         default=[name for name in (*TRAINING, *SECTIONS) if name != "her"],
-        help="the work to time (default: all but her, samplers, ranks and gpu)",
+        help="the work to time (default: all but her, score, samplers, ranks and gpu)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--windows", type=int, default=3, help="timed stretches, of 3 turns each")
@@ -58,6 +58,7 @@ def _print_tables(work: list[str], options: Options) -> None:
         print(f"Left out: {', '.join(missing)}. The extra `benchmark` installs every peer.")
     # Training goes first: a child's peak memory counts from what this process has ever held.
     for name in sorted(work, key=lambda name: name not in TRAINING):
-        module = import_module(f"{__package__}.{'training' if name in TRAINING else name}")
+        file = "training" if name in TRAINING else "_score" if name == "score" else name
+        module = import_module(f"{__package__}.{file}")
         table = module.table(options, name) if name in TRAINING else module.table(options)
         print(f"\n{table}", flush=True)

@@ -1,13 +1,16 @@
 """Trains a peer with a refrl config. It ends its turn every `log.every` steps."""
 
 import json
+import math
 import os
 import sys
 import time
+from functools import partial
 from importlib import import_module
+from typing import Any
 
 from refrl.scripts.benchmark._turns import end_turn
-from refrl.scripts.peers import build
+from refrl.scripts.peers import bare_env, build
 
 
 def main() -> None:
@@ -26,7 +29,21 @@ def main() -> None:
     began = time.time()
     while True:
         model.learn(config["log"]["every"], reset_num_timesteps=False)
-        began = end_turn(began, threads)
+        due = model.num_timesteps % config["eval"]["every"] == 0
+        began = end_turn(began, threads, _evaluate(model, config) if due else math.nan)
+
+
+def _evaluate(model: Any, config: dict[str, Any]) -> float:
+    """All episodes at once, as refrl plays them."""
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    episodes = config["eval"]["episodes"]
+    envs = DummyVecEnv([partial(bare_env, config["env"]["id"])] * episodes)
+    envs.seed(config["seed"] + model.num_timesteps)
+    mean: Any = evaluate_policy(model, envs, episodes, warn=False)[0]
+    envs.close()
+    return float(mean)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ WORK = {
         1,
         "agent=ppo env=CartPole-v1 env.num_envs=1024 buffer.length=32 agent.epochs=4 "
         "agent.batch_size=4096",
-        variants=("env.backend=gymnasium",),
+        variants=("env.backend=gymnasium", "env.backend=subprocess"),
     ),
     "ppo-lstm": Work(
         "Recurrent PPO, CartPole-v1, 8 of gymnasium's envs, 32 steps, 20 epochs, batch 256",
@@ -153,9 +153,10 @@ def _refrl_command(work: Work, options: Options, *overrides: str) -> list[str]:
     return [*_train_arguments(work, options), *overrides, hook, "out=."]
 
 
-def _peer_command(work: Work, options: Options, peer: str, threads: int) -> list[str]:
+def _peer_command(work: Work, options: Options, peer: str, threads: int, *more: str) -> list[str]:
+    arguments = *_train_arguments(work, options), *more, "--cfg=job", "--resolve"
     with tempfile.TemporaryDirectory() as folder:
-        printed = run_python(*_train_arguments(work, options), "--cfg=job", "--resolve", cwd=folder)
+        printed = run_python(*arguments, cwd=folder)
     request = {"peer": peer, "config": yaml.safe_load(printed.output), "threads": threads}
     return ["-m", f"{__package__}.peer_trainers", json.dumps(request)]
 

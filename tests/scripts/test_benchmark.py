@@ -1,4 +1,5 @@
 import itertools
+import math
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ from refrl.errors import InputError, RefrlError
 from refrl.runner.settings.config import checked, plain
 from refrl.scripts import peers
 from refrl.scripts.benchmark import (
+    _score,
     buffer_contenders,
     envs,
     gpu,
@@ -135,6 +137,43 @@ def test_trainers_take_turns_and_waiting_is_not_counted(tmp_path):
     assert (tmp_path / "order").read_text() == "1122" + "12" * 3
     assert (first.rates, second.rates, second.threads) == ([100] * 3, [50] * 3, 3)
     assert first.peak_bytes > 1e6
+
+
+SCORES = """
+import itertools, sys, time, types
+from refrl.scripts.benchmark import _turns
+now, (seconds, gain) = time.time(), map(int, sys.argv[2:])
+_turns.time = types.SimpleNamespace(time=lambda: now + seconds)
+for turn in itertools.count(1):
+    with open(sys.argv[1], "a") as file:
+        file.write(f"{seconds} ")
+    _turns.end_turn(now, 1, turn * gain)
+"""
+
+
+def test_a_race_gives_equal_time_and_ends_at_the_score_or_the_limit(tmp_path):
+    """Each turn takes a trainer so many seconds, and adds so much to its score."""
+    paces = [("200", "25"), ("500", "60"), ("700", "34")]
+    waits = _score.race([["-c", SCORES, str(tmp_path / "order"), *x] for x in paces], 100)
+    order = [200, 500, 700, 200, 200, 500, 200, 700, 700]
+    assert list(map(int, (tmp_path / "order").read_text().split())) == order
+    # Starting counts too. The last trainer reaches the score after the limit of 1,800 s.
+    assert [wait.seconds for wait in waits] == pytest.approx([830, 1030, math.inf], abs=30)
+    assert [wait.steps for wait in waits] == [20_000, 10_000, math.inf]
+
+
+@pytest.mark.slow
+def test_refrl_and_a_peer_race_by_their_evaluations(monkeypatch):
+    monkeypatch.setattr(_score, "SEEDS", (1,))
+    monkeypatch.setattr(_score, "TARGET", -2000)  # Any policy has this on Pendulum.
+    monkeypatch.setattr(_score, "WORK", training.Work("", 160, 1, "agent=sac env=Pendulum-v1"))
+    monkeypatch.setattr(_score, "_fastest_peer", lambda _: ("stable_baselines3", 1))
+    lines = _score.table(Options(compile=False)).splitlines()[-2:]
+    rows = [[cell.strip() for cell in line.split("|")] for line in lines]
+    assert [(row[1], row[4]) for row in rows] == [
+        ("refrl, preset=fast", "160"),
+        ("Stable-Baselines3", "160"),
+    ]
 
 
 def test_a_trainer_that_fails_gives_its_error():

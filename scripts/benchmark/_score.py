@@ -1,0 +1,92 @@
+"""Times the wait for a score: from the command to the first evaluation that reaches it.
+
+refrl has `preset=fast`. A peer has the RL Zoo's settings for SAC on MuJoCo's tasks, which are
+also those of `agent=sac`. As the peers share them, only the one with the most steps per second
+takes part. Starting, compiling and evaluating all count.
+"""
+
+import math
+import statistics
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from refrl.scripts.benchmark import training
+from refrl.scripts.benchmark._turns import Trainer
+from refrl.scripts.benchmark.measuring import Options, figure
+from refrl.scripts.tables import markdown_table
+
+TARGET = 5000
+SEEDS = 1, 2, 3, 4, 5
+MOST_SECONDS = 1800
+# A turn ends with an evaluation, and so the window is also the steps between those.
+WORK = training.Work("HalfCheetah-v5", 5000, 1, "agent=sac env=HalfCheetah-v5")
+
+
+class Wait(NamedTuple):
+    seconds: float  # Both are infinite for a run that did not reach the target.
+    steps: float
+
+
+def table(options: Options) -> str:
+    peer = _fastest_peer(options)
+    names = ["refrl, preset=fast", *([training.PEERS[peer[0]]] if peer else [])]
+    races = []
+    for seed in SEEDS:
+        own = f"seed={seed}", f"eval.every={WORK.window}"
+        commands = [training._refrl_command(WORK, options, *own, "preset=fast")]
+        if peer:
+            commands.append(training._peer_command(WORK, options, *peer, *own))
+        races.append(race(commands, TARGET))
+        so_far = " against ".join(_shown(wait.seconds) for wait in races[-1])
+        print(f"Seconds for seed {seed}: {so_far}", file=sys.stderr, flush=True)
+    rows = [
+        [
+            name,
+            _shown(statistics.median(wait.seconds for wait in waits)),
+            "; ".join(_shown(wait.seconds) for wait in waits),
+            _shown(statistics.median(wait.steps for wait in waits)),
+        ]
+        for name, waits in zip(names, zip(*races, strict=True), strict=True)
+    ]
+    header = ["trainer", "median, s", f"seeds {SEEDS[0]} to {SEEDS[-1]}, s", "median steps"]
+    title = f"The wait for a return of {TARGET:,} on {WORK.title}, for at most {MOST_SECONDS:,} s"
+    return f"{title}\n\n{markdown_table(header, rows)}"
+
+
+def race(commands: Sequence[Sequence[str]], target: float) -> list[Wait]:
+    """Whoever has had the least time goes next, so that all meet the same drift."""
+
+    def goes_on(trainer: Trainer) -> bool:
+        return not trainer._score >= target and _seconds(trainer) < MOST_SECONDS
+
+    with ExitStack() as resources:
+        trainers = [Trainer(command, resources) for command in commands]
+        while running := list(filter(goes_on, trainers)):
+            min(running, key=_seconds).take_turn()
+    return [
+        Wait(_seconds(trainer), WORK.window * (len(trainer.clock) - 1))
+        if trainer._score >= target and _seconds(trainer) <= MOST_SECONDS
+        else Wait(math.inf, math.inf)
+        for trainer in trainers
+    ]
+
+
+def _seconds(trainer: Trainer) -> float:
+    return trainer.clock[-1] - trainer.launched
+
+
+def _fastest_peer(options: Options) -> tuple[str, int] | None:
+    """Its name, and its best number of threads."""
+    work = training.WORK["sac"]
+    peers = [peer for peer in work.peers if peer in options.peers]
+    entries = [(peer, threads) for peer in peers for threads in training._thread_counts()]
+    commands = [training._peer_command(work, options, *entry) for entry in entries]
+    timings = training._in_turns(work, commands, training.TURNS_PER_WINDOW * options.windows)
+    rates = [statistics.median(timing.rates) for timing in timings]
+    return max(zip(rates, entries, strict=True))[1] if entries else None
+
+
+def _shown(value: float) -> str:
+    return figure(value) if math.isfinite(value) else "not reached"
