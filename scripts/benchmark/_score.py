@@ -19,7 +19,6 @@ from refrl.scripts.tables import markdown_table
 
 TARGET = 5000
 SEEDS = 1, 2, 3, 4, 5
-MOST_SECONDS = 1800
 # A turn ends with an evaluation, and so the window is also the steps between those.
 WORK = training.Work("HalfCheetah-v5", 5000, 1, "agent=sac env=HalfCheetah-v5")
 
@@ -27,6 +26,7 @@ WORK = training.Work("HalfCheetah-v5", 5000, 1, "agent=sac env=HalfCheetah-v5")
 class Wait(NamedTuple):
     seconds: float  # Both are infinite for a run that did not reach the target.
     steps: float
+    score: float  # Of its last evaluation.
 
 
 def table(options: Options) -> str:
@@ -38,7 +38,7 @@ def table(options: Options) -> str:
         commands = [training._refrl_command(WORK, options, *own, "preset=fast")]
         if peer:
             commands.append(training._peer_command(WORK, options, *peer, *own))
-        races.append(race(commands, TARGET))
+        races.append(race(commands, TARGET, options.most_seconds))
         so_far = " against ".join(_shown(wait.seconds) for wait in races[-1])
         print(f"Seconds for seed {seed}: {so_far}", file=sys.stderr, flush=True)
     rows = [
@@ -47,28 +47,29 @@ def table(options: Options) -> str:
             _shown(statistics.median(wait.seconds for wait in waits)),
             "; ".join(_shown(wait.seconds) for wait in waits),
             _shown(statistics.median(wait.steps for wait in waits)),
+            "; ".join(f"{wait.score:,.0f}" for wait in waits),
         ]
         for name, waits in zip(names, zip(*races, strict=True), strict=True)
     ]
-    header = ["trainer", "median, s", f"seeds {SEEDS[0]} to {SEEDS[-1]}, s", "median steps"]
-    title = f"The wait for a return of {TARGET:,} on {WORK.title}, for at most {MOST_SECONDS:,} s"
-    return f"{title}\n\n{markdown_table(header, rows)}"
+    header = ["trainer", "median, s", "each seed, s", "median steps", "last returns"]
+    title = f"The wait for a return of {TARGET:,} on {WORK.title}"
+    return f"{title}, for at most {options.most_seconds:,} s\n\n{markdown_table(header, rows)}"
 
 
-def race(commands: Sequence[Sequence[str]], target: float) -> list[Wait]:
+def race(commands: Sequence[Sequence[str]], target: float, most_seconds: float) -> list[Wait]:
     """Whoever has had the least time goes next, so that all meet the same drift."""
 
     def goes_on(trainer: Trainer) -> bool:
-        return not trainer._score >= target and _seconds(trainer) < MOST_SECONDS
+        return not trainer._score >= target and _seconds(trainer) < most_seconds
 
     with ExitStack() as resources:
         trainers = [Trainer(command, resources) for command in commands]
         while running := list(filter(goes_on, trainers)):
             min(running, key=_seconds).take_turn()
     return [
-        Wait(_seconds(trainer), WORK.window * (len(trainer.clock) - 1))
-        if trainer._score >= target and _seconds(trainer) <= MOST_SECONDS
-        else Wait(math.inf, math.inf)
+        Wait(_seconds(trainer), WORK.window * (len(trainer.clock) - 1), trainer._score)
+        if trainer._score >= target and _seconds(trainer) <= most_seconds
+        else Wait(math.inf, math.inf, trainer._score)
         for trainer in trainers
     ]
 

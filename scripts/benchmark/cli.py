@@ -31,13 +31,19 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2, help="times that each trainer is started")
     parser.add_argument("--no-compile", action="store_true", help="time refrl only eagerly")
     parser.add_argument("--no-peers", action="store_true", help="time refrl alone")
+    parser.add_argument(
+        "--most-seconds",
+        type=int,
+        default=Options().most_seconds,
+        help="how long `score` waits for each run (default: %(default)s)",
+    )
     arguments = parser.parse_args()
     if min(arguments.windows, arguments.rounds) < 1:
         parser.error("--windows and --rounds must be at least 1")
     peers = [name for name in PEERS if find_spec(name) and not arguments.no_peers]
     options = Options(
         arguments.device, arguments.windows, arguments.rounds, not arguments.no_compile, peers
-    )
+    )._replace(most_seconds=arguments.most_seconds)
     try:
         with tempfile.TemporaryDirectory() as cache:
             # Both compilers start cold, and have their caches from the second round on.

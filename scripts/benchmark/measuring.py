@@ -23,6 +23,7 @@ class Options(NamedTuple):
     rounds: int = 2
     compile: bool = True
     peers: Sequence[str] = ()  # By the names that they are imported as.
+    most_seconds: int = 1800  # That a run may take to reach a score.
 
 
 class Finished(NamedTuple):

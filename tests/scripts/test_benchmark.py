@@ -154,12 +154,12 @@ for turn in itertools.count(1):
 def test_a_race_gives_equal_time_and_ends_at_the_score_or_the_limit(tmp_path):
     """Each turn takes a trainer so many seconds, and adds so much to its score."""
     paces = [("200", "25"), ("500", "60"), ("700", "34")]
-    waits = _score.race([["-c", SCORES, str(tmp_path / "order"), *x] for x in paces], 100)
+    waits = _score.race([["-c", SCORES, str(tmp_path / "order"), *x] for x in paces], 100, 1800)
     order = [200, 500, 700, 200, 200, 500, 200, 700, 700]
     assert list(map(int, (tmp_path / "order").read_text().split())) == order
     # Starting counts too. The last trainer reaches the score after the limit of 1,800 s.
     assert [wait.seconds for wait in waits] == pytest.approx([830, 1030, math.inf], abs=30)
-    assert [wait.steps for wait in waits] == [20_000, 10_000, math.inf]
+    assert [wait[1:] for wait in waits] == [(20_000, 100), (10_000, 120), (math.inf, 102)]
 
 
 @pytest.mark.slow
