@@ -19,7 +19,7 @@ from refrl.scripts.tables import markdown_table
 
 TARGET = 5000
 SEEDS = 1, 2, 3, 4, 5
-# A turn ends with an evaluation, and so the window is also the steps between those.
+EVALUATE_EVERY = 10_000  # As train.py does. A peer, whose steps are slower, does so every turn.
 WORK = training.Work("HalfCheetah-v5", 5000, 1, "agent=sac env=HalfCheetah-v5")
 
 
@@ -31,26 +31,20 @@ class Wait(NamedTuple):
 
 def table(options: Options) -> str:
     peer = _fastest_peer(options)
-    names = ["refrl, preset=fast", *([training.PEERS[peer[0]]] if peer else [])]
-    races = []
+    ours: list[Wait] = []
+    theirs: list[Wait] = []
     for seed in SEEDS:
-        own = f"seed={seed}", f"eval.every={WORK.window}"
-        commands = [training._refrl_command(WORK, options, *own, "preset=fast")]
-        if peer:
-            commands.append(training._peer_command(WORK, options, *peer, *own))
-        races.append(race(commands, TARGET, options.most_seconds))
-        so_far = " against ".join(_shown(wait.seconds) for wait in races[-1])
-        print(f"Seconds for seed {seed}: {so_far}", file=sys.stderr, flush=True)
-    rows = [
-        [
-            name,
-            _shown(statistics.median(wait.seconds for wait in waits)),
-            "; ".join(_shown(wait.seconds) for wait in waits),
-            _shown(statistics.median(wait.steps for wait in waits)),
-            "; ".join(f"{wait.score:,.0f}" for wait in waits),
-        ]
-        for name, waits in zip(names, zip(*races, strict=True), strict=True)
-    ]
+        own = f"seed={seed}", f"eval.every={EVALUATE_EVERY}", "preset=fast"
+        commands = [training._refrl_command(WORK, options, *own)]
+        # Once most of the seeds have passed the limit, so has the median, whatever the rest do.
+        if peer and sum(math.isinf(wait.seconds) for wait in theirs) <= len(SEEDS) // 2:
+            own_too = f"seed={seed}", f"eval.every={WORK.window}"
+            commands.append(training._peer_command(WORK, options, *peer, *own_too))
+        waits = race(commands, TARGET, options.most_seconds)
+        ours, theirs = ours + waits[:1], theirs + waits[1:]
+        print(f"Seed {seed}: {waits}", file=sys.stderr, flush=True)
+    rows = [_row("refrl, preset=fast", ours)]
+    rows += [_row(training.PEERS[peer[0]], theirs)] if peer else []
     header = ["trainer", "median, s", "each seed, s", "median steps", "last returns"]
     title = f"The wait for a return of {TARGET:,} on {WORK.title}"
     return f"{title}, for at most {options.most_seconds:,} s\n\n{markdown_table(header, rows)}"
@@ -87,6 +81,16 @@ def _fastest_peer(options: Options) -> tuple[str, int] | None:
     timings = training._in_turns(work, commands, training.TURNS_PER_WINDOW * options.windows)
     rates = [statistics.median(timing.rates) for timing in timings]
     return max(zip(rates, entries, strict=True))[1] if entries else None
+
+
+def _row(name: str, waits: list[Wait]) -> list[str]:
+    return [
+        name,
+        _shown(statistics.median(wait.seconds for wait in waits)),
+        "; ".join(_shown(wait.seconds) for wait in waits),
+        _shown(statistics.median(wait.steps for wait in waits)),
+        "; ".join(f"{wait.score:,.0f}" for wait in waits),
+    ]
 
 
 def _shown(value: float) -> str:

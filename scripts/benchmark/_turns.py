@@ -39,7 +39,7 @@ class Trainer:
         self.launched = time.time()
         self.clock: list[float] = []  # At the start and after each stretch, less all waiting.
         self.threads = self.peak_bytes = 0
-        self._score = math.nan  # Of the evaluation that ended the last stretch, if one did.
+        self._score = math.nan  # Of the last evaluation.
         self._process: Any = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=folder,
@@ -62,7 +62,8 @@ class Trainer:
         if line is None:
             self._errors.seek(0)
             raise RefrlError(f"{self._name} did not go as expected:\n{self._errors.read()}")
-        began, ended, self.threads, self._score = json.loads(line.removeprefix(MARK))
+        began, ended, self.threads, score = json.loads(line.removeprefix(MARK))
+        self._score = self._score if math.isnan(score) else score
         self.clock = self.clock or [began]
         self.clock.append(self.clock[-1] + ended - began)
 

@@ -162,16 +162,32 @@ def test_a_race_gives_equal_time_and_ends_at_the_score_or_the_limit(tmp_path):
     assert [wait[1:] for wait in waits] == [(20_000, 100), (10_000, 120), (math.inf, 102)]
 
 
+def test_the_peer_races_until_most_of_its_seeds_have_passed_the_limit(monkeypatch):
+    theirs = iter([math.inf, 70, math.inf, math.inf])
+
+    def race(commands, *_):
+        return [_score.Wait(next(theirs) if n else 20, 1, 1) for n in range(len(commands))]
+
+    monkeypatch.setattr(_score, "race", race)
+    monkeypatch.setattr(_score, "_fastest_peer", lambda _: ("sbx", 1))
+    monkeypatch.setattr(training, "_peer_command", lambda *_: [])
+    ours, peer = (line.split("|") for line in _score.table(Options()).splitlines()[-2:])
+    assert [cell.strip() for cell in ours[2:4]] == ["20.0", "; ".join(["20.0"] * 5)]
+    assert peer[2].strip() == "not reached"
+    assert peer[3].strip() == "not reached; 70.0; not reached; not reached"
+
+
 @pytest.mark.slow
 def test_refrl_and_a_peer_race_by_their_evaluations(monkeypatch):
     monkeypatch.setattr(_score, "SEEDS", (1,))
+    monkeypatch.setattr(_score, "EVALUATE_EVERY", 320)
     monkeypatch.setattr(_score, "TARGET", -2000)  # Any policy has this on Pendulum.
     monkeypatch.setattr(_score, "WORK", training.Work("", 160, 1, "agent=sac env=Pendulum-v1"))
     monkeypatch.setattr(_score, "_fastest_peer", lambda _: ("stable_baselines3", 1))
     lines = _score.table(Options(compile=False)).splitlines()[-2:]
     rows = [[cell.strip() for cell in line.split("|")] for line in lines]
     assert [(row[1], row[4]) for row in rows] == [
-        ("refrl, preset=fast", "160"),
+        ("refrl, preset=fast", "320"),
         ("Stable-Baselines3", "160"),
     ]
 
