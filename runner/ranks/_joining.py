@@ -11,6 +11,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# Its default arguments hold the group that exists at its import, and torch imports it late. The
+# group's threads would then outlive the run, and one that wakes while Python exits aborts it.
+import torch.distributed.nn
 from omegaconf import DictConfig
 
 from refrl._ranks import RankLost, objects_of_all_ranks, ranks, register_operation

@@ -67,6 +67,19 @@ def test_they_continue_exactly_after_one_is_killed_and_one_is_signalled(tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the threads' names from /proc.")
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(tmp_path):
+    (tmp_path / "threads.py").write_text(
+        "from pathlib import Path\nfrom refrl.train import main\nmain()\n"
+        "print('Threads:', *(x.read_text() for x in Path('/proc/self/task').glob('*/comm')))"
+    )
+    line = [sys.executable, tmp_path / "threads.py", *command_line(*RUN, f"out={tmp_path}/run")[2:]]
+    with started(line, stdout=subprocess.PIPE) as processes:
+        for process in processes:
+            assert "gloo" not in process.communicate(timeout=300)[0].split("Threads:")[1]
+
+
+@pytest.mark.slow
 def test_a_rank_that_falls_silent_ends_the_run(tmp_path):
     (tmp_path / "hasty.py").write_text(
         "from refrl.runner.ranks import _joining\nfrom refrl.train import main\n"
