@@ -65,7 +65,9 @@ def assemble(config: DictConfig, folder: RunFolder, resources: ExitStack) -> Loo
     _share.draw_apart(agent, config.seed)
     inherited = start_from(config, agent) if config.init_from and not saved else {}
     inherited = inherited or ({} if saved else statistics_of_files(config))
-    precision = set_precision(agent.to(device), config.precision, device)
+    # Faster hardware is no reason to change a run's arithmetic halfway.
+    keeps_fp32 = config.precision == "auto" and chosen.get("precision") == "fp32"
+    precision = set_precision(agent.to(device), "fp32" if keeps_fp32 else config.precision, device)
     eval_env = _judging.env_for_evaluation(built, env, resources)
     example = example_transition(eval_env, agent)
     if config.eval.video:  # A renderer that cannot work should say so before training.

@@ -38,8 +38,8 @@ def resume(loop: Loop, saved: dict[str, Any]) -> None:
             "left its buffer out. Leave buffer.save out."
         )
     say(f"Continuing from step {loop.step:,}")
-    for key in ("threads", "device", "hardware"):
-        now = loop.record.choices[key]
+    for key in ("threads", "device", "hardware", "precision"):
+        now = loop.record.choices.get(key)
         if (before := saved["choices"].get(key, now)) != now:
             warn(
                 f"The run goes on with {key}={now}, after {before}. That rounds differently, so it "

@@ -85,6 +85,21 @@ def test_auto_takes_bf16_where_it_can_and_says_so(
     assert f"Precision: {chosen} (precision=auto)" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("features", "warned"), [(("avx2", "avx512_bf16"), False), (("avx512_bf16", "avx2"), True)]
+)
+def test_a_continued_run_keeps_fp32_and_warns_if_it_loses_bf16(
+    tmp_path, monkeypatch, capsys, features, warned
+):
+    for feature, steps in zip(features, (100, 200), strict=True):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda x=feature: {x: True})
+        capsys.readouterr()
+        train(tmp_path, *TINY["sac"], "agent.hidden=[32,32]", "precision=auto", f"steps={steps}")
+    printed = "".join(capsys.readouterr())
+    assert "Precision: fp32" in printed
+    assert ("goes on with precision=fp32, after bf16" in printed) == warned
+
+
 @pytest.mark.gpu
 @pytest.mark.real_gpu
 def test_on_a_gpu_it_learns_pendulum(tmp_path):
