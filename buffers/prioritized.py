@@ -56,7 +56,7 @@ class PrioritizedBuffer(ReplayBuffer):
         self.priority_updates = 0
         # Only ranks need the priorities themselves, and their negatives as last sorted.
         self.priority = torch.zeros(self.slots if rank_based else 0, device=self.device)
-        self.sorted = torch.zeros_like(self.priority)
+        self.sorted = self.priority.new_zeros(len(self.priority))
 
     def update_priorities(self, index: Tensor, td_error: Tensor) -> None:
         """Set the priorities at `index`. A NaN or infinity is not stored, and fails `check`."""

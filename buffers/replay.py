@@ -60,11 +60,13 @@ class ReplayBuffer(Buffer):
         self.horizon = horizon
         self.history = history
         self.rows += history  # For the newest next observation, and the oldest row's history.
+        # A buffer is first sized on the meta device. Computing there would import torch's
+        # compiler, which takes a second or more, so tensors are only created or moved.
         self.filled = torch.zeros(self.slots, dtype=torch.bool, device=self.device)
-        self.first = torch.zeros_like(self.filled)  # Whether the row starts an episode.
-        self.all_envs = torch.arange(num_envs, device=self.device)
+        self.first = self.filled.new_zeros(self.slots)  # Whether the row starts an episode.
+        self.all_envs = torch.arange(num_envs).to(self.device)
         # Where each column's newest next observation is, counting on past the ring's end.
-        self.head = self.all_envs - num_envs
+        self.head = torch.arange(-num_envs, 0).to(self.device)
         self.tree = SumTree(self.slots, self.device, track_max=self.prioritized)
         self._ready = False
         self._written = False  # Since `ready` last looked.
