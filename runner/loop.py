@@ -22,6 +22,8 @@ from refrl.runner.settings.config import task_label
 
 # The device is read at least this often, in steps or updates, however seldom the run logs.
 MOST_QUEUED = 1000
+# Each tiny tensor in a queue splits the heap where a large one of the next update would have fit.
+_MOST_QUEUED_ON_A_CPU = 100
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Loop:
         self.intervals = {name: self.config[name].every for name in names}
         action_repeat = 1 if self.config.offline else self.config.env.action_repeat
         self.agent.progress = Progress(0, self.config.schedule_steps or self.steps, action_repeat)
+        on_cpu = self.agent.device.type == "cpu"
+        self._most_queued = _MOST_QUEUED_ON_A_CPU if on_cpu else MOST_QUEUED
         self.hooks.join(self)
 
     @property
@@ -143,7 +147,7 @@ class Loop:
         last = self.step >= self.steps
         due = [k for k, n in self.intervals.items() if last or self.step // n > self.reported // n]
         self.record.advance(self.step, self.agent.updates)
-        if due or max(self.collector.queued, self.meter.queued) >= MOST_QUEUED:
+        if due or max(self.collector.queued, self.meter.queued) >= self._most_queued:
             self._drain()
         row = self.record.timing() if "log" in due else {}
         video = self.record.video_path() if "eval" in due else None

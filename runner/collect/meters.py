@@ -43,18 +43,20 @@ class Means:
 
 
 class UpdateMeter(Means):
-    """Leaves each update's metrics on the device until `drain` reads them all at once."""
+    """Leaves each update's metrics on a GPU until `drain` reads them all at once."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._queue: list[tuple[int, dict[str, Tensor]]] = []
+        self._queue: list[tuple[int, dict[str, Any]]] = []
 
     @property
     def queued(self) -> int:
         return len(self._queue)
 
     def record(self, metrics: dict[str, Tensor], step: int) -> None:
-        self._queue.append((step, metrics))
+        # On a CPU, keeping them would split the heap, which then grows with every update.
+        read = {k: v.item() if torch.is_tensor(v) and v.is_cpu else v for k, v in metrics.items()}
+        self._queue.append((step, read))
 
     def drain(self) -> None:
         """Add the queued metrics to the means. Raises on a NaN or infinity."""
