@@ -44,20 +44,23 @@ class EnvGroup:
         return [getattr(env, method)(*own) for env, own in zip(self.envs, arguments, strict=False)]
 
     def _step(self, actions: Nest) -> dict[str, Nest]:
-        """The fields of a `Step` as [env, ...]. A few arrays cross a pipe faster than many."""
+        """The fields of a `Step` as [env, ...], with `obs` only if an episode ended.
+
+        A few arrays cross a pipe faster than many.
+        """
         results = [env.step(row) for env, row in zip(self.envs, _rows(actions), strict=True)]
         last, reward, terminated, truncated, first, info = zip(*results, strict=True)
-        obs = next_obs = _stacked(last)
-        if any(terminated) or any(truncated):
-            obs = _stacked([a if b is None else b for a, b in zip(last, first, strict=True)])
-        return {
-            "next_obs": next_obs,
+        found = {
+            "next_obs": _stacked(last),
             "reward": np.array(reward, np.float32),
             "terminated": np.array(terminated),
             "truncated": np.array(truncated),
-            "obs": obs,
             "info": np.array(info, np.float32) if info[0] else {},
         }
+        if any(terminated) or any(truncated):
+            rows = [a if b is None else b for a, b in zip(last, first, strict=True)]
+            found["obs"] = _stacked(rows)
+        return found
 
     def close(self) -> None:
         while self.envs:

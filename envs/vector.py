@@ -70,7 +70,7 @@ class GymnasiumEnv(TensorEnv):
     def step(self, action: Nest) -> Step:
         found = self._envs._step(map_leaves(self._array, action))
         obs = next_obs = map_leaves(self._tensor, found["next_obs"])
-        if found["obs"] is not found["next_obs"]:
+        if "obs" in found:
             obs = map_leaves(self._tensor, found["obs"])
         return Step(
             next_obs,

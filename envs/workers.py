@@ -71,9 +71,9 @@ class WorkerPool:
     def _step(self, actions: Nest) -> dict[str, Nest]:
         """As `EnvGroup._step`."""
         replies = self._ask([("_step", map_leaves(of, actions)) for of in self._shares()])
-        joined = map_leaves(lambda *parts: np.concatenate(parts), *replies)
-        ended = any(reply["obs"] is not reply["next_obs"] for reply in replies)
-        return joined if ended else joined | {"obs": joined["next_obs"]}
+        if any("obs" in reply for reply in replies):
+            replies = [{"obs": reply["next_obs"]} | reply for reply in replies]
+        return map_leaves(lambda *parts: np.concatenate(parts), *replies)
 
     def _shares(self) -> list[Callable[[Any], Any]]:
         return [itemgetter(slice(w.indices.start, w.indices.stop)) for w in self.workers]
@@ -173,8 +173,9 @@ def serve(descriptor: int, parent: int) -> None:
         connection.send(None)
         while True:
             name, *arguments = connection.recv()
-            if name == "call" and arguments[0] == "reset":
-                seed_process(arguments[1][0][0])  # For envs that draw from the global generators.
+            match name, arguments:
+                case "call", ["reset", [(first_seed,), *_]]:
+                    seed_process(first_seed)  # For envs that draw from the global generators.
             connection.send(_attempt(indices, getattr(group, name), *arguments))
 
 
