@@ -1,8 +1,10 @@
-"""Builds another library's trainer with the settings of a refrl config."""
+"""Builds and evaluates another library's trainer with the settings of a refrl config."""
 
 import math
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
+from statistics import fmean
 from typing import Any
 
 from refrl.errors import InputError
@@ -95,6 +97,34 @@ def build(peer: str, config: dict[str, Any], fused_adam: bool = False) -> Any:
         target_noise_clip=agent["target_noise_clip"],
         **shared,
     )
+
+
+def _evaluate(model: Any, config: dict[str, Any]) -> float:
+    """The mean return of fresh episodes, all played at once, as refrl plays them.
+
+    It leaves the statistics of observations alone.
+    """
+    import numpy as np
+
+    from refrl.randomness import derive_seed
+
+    normalizer, settings = model.get_vec_normalize_env(), config["eval"]
+    returns, playing = [0.0] * settings["episodes"], {}
+    with ExitStack() as resources:
+        envs = [resources.enter_context(bare_env(config["env"]["id"])) for _ in returns]
+        for episode, env in enumerate(envs):
+            seed = derive_seed(config["seed"], "evaluation", model.num_timesteps, episode)
+            playing[episode] = env.reset(seed=seed)[0]
+        while playing:
+            obs = np.array(list(playing.values()))
+            seen = normalizer.normalize_obs(obs) if normalizer else obs
+            actions = model.predict(seen, deterministic=settings["deterministic"])[0]
+            for episode, action in zip(list(playing), actions, strict=True):
+                playing[episode], reward, terminated, truncated, _ = envs[episode].step(action)
+                returns[episode] += float(reward)
+                if terminated or truncated:
+                    del playing[episode]
+    return fmean(returns)
 
 
 def bare_env(id: str) -> Any:

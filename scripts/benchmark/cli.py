@@ -64,7 +64,6 @@ def _print_tables(work: list[str], options: Options) -> None:
         print(f"Left out: {', '.join(missing)}. The extra `benchmark` installs every peer.")
     # Training goes first: a child's peak memory counts from what this process has ever held.
     for name in sorted(work, key=lambda name: name not in TRAINING):
-        file = "training" if name in TRAINING else "_score" if name == "score" else name
-        module = import_module(f"{__package__}.{file}")
+        module = import_module(f"{__package__}.{'training' if name in TRAINING else name}")
         table = module.table(options, name) if name in TRAINING else module.table(options)
         print(f"\n{table}", flush=True)

@@ -5,12 +5,10 @@ import math
 import os
 import sys
 import time
-from functools import partial
 from importlib import import_module
-from typing import Any
 
 from refrl.scripts.benchmark._turns import end_turn
-from refrl.scripts.peers import bare_env, build
+from refrl.scripts.peers import _evaluate, build
 
 
 def main() -> None:
@@ -31,19 +29,6 @@ def main() -> None:
         model.learn(config["log"]["every"], reset_num_timesteps=False)
         due = model.num_timesteps % config["eval"]["every"] == 0
         began = end_turn(began, threads, _evaluate(model, config) if due else math.nan)
-
-
-def _evaluate(model: Any, config: dict[str, Any]) -> float:
-    """All episodes at once, as refrl plays them."""
-    from stable_baselines3.common.evaluation import evaluate_policy
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
-    episodes = config["eval"]["episodes"]
-    envs = DummyVecEnv([partial(bare_env, config["env"]["id"])] * episodes)
-    envs.seed(config["seed"] + model.num_timesteps)
-    mean: Any = evaluate_policy(model, envs, episodes, warn=False)[0]
-    envs.close()
-    return float(mean)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from importlib import metadata
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from refrl.errors import InputError
@@ -70,7 +69,7 @@ def _run(config: dict[str, Any], file: Path, interrupts: Interrupts) -> str:
     def after_step(*_: Any) -> bool:
         interrupts.check()
         if (step := model.num_timesteps) >= steps or step % config["eval"]["every"] == 0:
-            curve[step] = float(f"{_evaluate(model, config):.6g}")
+            curve[step] = float(f"{peers._evaluate(model, config):.6g}")
             say(f"step {step:,} of {steps:,}: eval return {curve[step]:,.1f}")
             store("unfinished")
         return bool(step < steps)
@@ -84,21 +83,3 @@ def _run(config: dict[str, Any], file: Path, interrupts: Interrupts) -> str:
         warn(f"Stable-Baselines3 failed at step {model.num_timesteps:,}: {error}")
         return store("failed")
     return store("finished")
-
-
-def _evaluate(model: Any, config: dict[str, Any]) -> float:
-    """The mean return of fresh episodes. It leaves the statistics of observations alone."""
-    from refrl.randomness import derive_seed
-
-    normalizer, returns = model.get_vec_normalize_env(), []
-    with peers.bare_env(config["env"]["id"]) as env:
-        for episode in range(config["eval"]["episodes"]):
-            seed = derive_seed(config["seed"], "evaluation", model.num_timesteps, episode)
-            obs, total, ended = env.reset(seed=seed)[0], 0.0, False
-            while not ended:
-                seen = normalizer.normalize_obs(obs) if normalizer else obs
-                action = model.predict(seen, deterministic=config["eval"]["deterministic"])[0]
-                obs, reward, terminated, truncated, _ = env.step(action)
-                total, ended = total + float(reward), terminated or truncated
-            returns.append(total)
-    return fmean(returns)

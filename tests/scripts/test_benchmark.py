@@ -2,19 +2,22 @@ import itertools
 import math
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import gymnasium as gym
 import pytest
 from runs import ROOT, compose
 
 from refrl.errors import InputError, RefrlError
+from refrl.randomness import derive_seed
 from refrl.runner.settings.config import checked, plain
 from refrl.scripts import peers
 from refrl.scripts.benchmark import (
-    _score,
     buffer_contenders,
     envs,
     gpu,
     measuring,
+    score,
     training,
     updates,
 )
@@ -154,7 +157,7 @@ for turn in itertools.count(1):
 def test_a_race_gives_equal_time_and_ends_at_the_score_or_the_limit(tmp_path):
     """Each turn takes a trainer so many seconds, and adds so much to its score."""
     paces = [("200", "25"), ("500", "60"), ("700", "34")]
-    waits = _score.race([["-c", SCORES, str(tmp_path / "order"), *x] for x in paces], 100, 1800)
+    waits = score.race([["-c", SCORES, str(tmp_path / "order"), *x] for x in paces], 100, 1800)
     order = [200, 500, 700, 200, 200, 500, 200, 700, 700]
     assert list(map(int, (tmp_path / "order").read_text().split())) == order
     # Starting counts too. The last trainer reaches the score after the limit of 1,800 s.
@@ -166,12 +169,12 @@ def test_the_peer_races_until_most_of_its_seeds_have_passed_the_limit(monkeypatc
     theirs = iter([math.inf, 70, math.inf, math.inf])
 
     def race(commands, *_):
-        return [_score.Wait(next(theirs) if n else 20, 1, 1) for n in range(len(commands))]
+        return [score.Wait(next(theirs) if n else 20, 1, 1) for n in range(len(commands))]
 
-    monkeypatch.setattr(_score, "race", race)
-    monkeypatch.setattr(_score, "_fastest_peer", lambda _: ("sbx", 1))
+    monkeypatch.setattr(score, "race", race)
+    monkeypatch.setattr(score, "_fastest_peer", lambda _: ("sbx", 1))
     monkeypatch.setattr(training, "_peer_command", lambda *_: [])
-    ours, peer = (line.split("|") for line in _score.table(Options()).splitlines()[-2:])
+    ours, peer = (line.split("|") for line in score.table(Options()).splitlines()[-2:])
     assert [cell.strip() for cell in ours[2:4]] == ["20.0", "; ".join(["20.0"] * 5)]
     assert peer[2].strip() == "not reached"
     assert peer[3].strip() == "not reached; 70.0; not reached; not reached"
@@ -179,12 +182,12 @@ def test_the_peer_races_until_most_of_its_seeds_have_passed_the_limit(monkeypatc
 
 @pytest.mark.slow
 def test_refrl_and_a_peer_race_by_their_evaluations(monkeypatch):
-    monkeypatch.setattr(_score, "SEEDS", (1,))
-    monkeypatch.setattr(_score, "EVALUATE_EVERY", 320)
-    monkeypatch.setattr(_score, "TARGET", -2000)  # Any policy has this on Pendulum.
-    monkeypatch.setattr(_score, "WORK", training.Work("", 160, 1, "agent=sac env=Pendulum-v1"))
-    monkeypatch.setattr(_score, "_fastest_peer", lambda _: ("stable_baselines3", 1))
-    lines = _score.table(Options(compile=False)).splitlines()[-2:]
+    monkeypatch.setattr(score, "SEEDS", (1,))
+    monkeypatch.setattr(score, "EVALUATE_EVERY", 320)
+    monkeypatch.setattr(score, "TARGET", -2000)  # Any policy has this on Pendulum.
+    monkeypatch.setattr(score, "WORK", training.Work("", 160, 1, "agent=sac env=Pendulum-v1"))
+    monkeypatch.setattr(score, "_fastest_peer", lambda _: ("stable_baselines3", 1))
+    lines = score.table(Options(compile=False)).splitlines()[-2:]
     rows = [[cell.strip() for cell in line.split("|")] for line in lines]
     assert [(row[1], row[4]) for row in rows] == [
         ("refrl, preset=fast", "320"),
@@ -273,3 +276,25 @@ def test_the_command_prints_a_table():
     cells = dict(zip(*([x.strip() for x in y.split("|")] for y in (header, row)), strict=True))
     assert (cells["trainer"], cells["threads"]) == ("refrl", "1")
     assert float(cells["start-up, s"]) > 0
+
+
+def test_a_peer_is_scored_on_seeded_episodes_of_unequal_length():
+    def lean(obs):
+        return (obs[..., 2] > 0).astype(int)
+
+    model = SimpleNamespace(
+        num_timesteps=7,
+        get_vec_normalize_env=lambda: SimpleNamespace(normalize_obs=lambda obs: -obs),
+        predict=lambda obs, deterministic: (lean(-obs), None),
+    )
+    lengths = []
+    for episode in range(4):
+        env, ended = gym.make("CartPole-v1"), False
+        obs, _ = env.reset(seed=derive_seed(3, "evaluation", 7, episode))
+        lengths.append(0)
+        while not ended:
+            obs, _, ended, _, _ = env.step(lean(obs))
+            lengths[-1] += 1
+    settings = {"episodes": 4, "deterministic": True}
+    score = peers._evaluate(model, {"seed": 3, "env": {"id": "CartPole-v1"}, "eval": settings})
+    assert (score, len(set(lengths)) > 1) == (sum(lengths) / 4, True)

@@ -174,7 +174,7 @@ def test_a_cross_check_that_fails_keeps_its_curve_and_the_next_seed_runs(tmp_pat
             raise ValueError("nan")
         return model.num_timesteps
 
-    monkeypatch.setattr(sb3, "_evaluate", evaluate)
+    monkeypatch.setattr(sb3.peers, "_evaluate", evaluate)
     words = ["ppo_2017", "--sb3", "--report", str(tmp_path), "--tasks", "Hopper", "--steps", "20"]
     with pytest.raises(SystemExit, match=r"did not finish: .*seed 1$"):
         cli.main([*words, "--seeds", "1", "2", "eval.every=10", "threads=1", "device=cpu"])
