@@ -45,6 +45,11 @@ def resume(loop: Loop, saved: dict[str, Any]) -> None:
                 f"The run goes on with {key}={now}, after {before}. That rounds differently, so it "
                 "will not equal an unbroken run bit for bit."
             )
+    switched = list(saved["choices"].get("precision_changed_at", []))
+    if saved["choices"].get("precision") != loop.record.choices.get("precision"):
+        switched.append(loop.step)
+    if switched:
+        loop.record.choices["precision_changed_at"] = switched
     lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
     if "buffer" not in saved:
         lost.append(loop.step)

@@ -97,7 +97,7 @@ def _settings(run: Run, implied: dict[str, Any]) -> dict[str, Any]:
     """A null or an `implied` value is dropped, so that it equals the key's absence."""
     settings = {
         key: value
-        for key, value in without_implied(run.config).items()
+        for key, value in without_implied(run._as_run).items()
         if value != implied.get(key) and not (key in BOOKKEEPING or key.startswith("wandb."))
     }
     # A run that began before `auto` hid these keys solved an easier task.

@@ -22,6 +22,7 @@ NEEDED_KEYS = ("steps", "seed", "agent.name", "buffer.name", "env.id", "env.task
 BREAKS = {
     "buffer_lost_at": "lost its buffer on the way",
     "collector_changed_at": "changed its collector's settings on the way",
+    "precision_changed_at": "went from bf16 to fp32 on the way",
     "schedule_changed_at": "was extended with a new schedule",
 }
 
@@ -49,6 +50,12 @@ class Run:
     def first_length(self) -> int:
         """The `steps` that it started with, at which its schedules end unless told otherwise."""
         return self.summary.get("choices", {}).get("schedule_steps", self.config["steps"])
+
+    @property
+    def _as_run(self) -> dict[str, Any]:
+        """Its config, with the precision that `auto` chose."""
+        chosen = self.summary.get("choices", {}).get("precision")
+        return self.config | ({"precision": chosen} if chosen else {})
 
     @property
     def breaks(self) -> list[str]:

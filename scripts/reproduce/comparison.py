@@ -114,7 +114,8 @@ def _caveats(series: Series) -> Iterator[str]:
 
 def _not_run(paper: Paper, all_series: list[Series]) -> Iterator[str]:
     own = {series.task: series.results for series in all_series if series.label == paper.name}
-    tried = {series.task for series in all_series if series.results[0].paper == paper.name}
+    firsts = [series.results[0] for series in all_series]
+    tried = {x.task for x in firsts if x.paper == paper.name and x.changes != SB3}
     if absent := [task for task in paper.tasks if task not in tried]:
         yield f"has not been run on {', '.join(absent)}."
     if changed := [task for task in paper.tasks if task in tried and task not in own]:

@@ -114,7 +114,7 @@ def _preset(paper: str, task: str) -> dict[str, Any]:
 def _result(run: Run) -> Result:
     paper = run.config["paper"]
     curve = {step: float(f"{value:.6g}") for step, value in run.curve.items()}
-    differing = changes(paper, run.env, run.config, run.first_length)
+    differing = changes(paper, run.env, run._as_run, run.first_length)
     about = origin(paper, run.env, run.summary) | ({"breaks": run.breaks} if run.breaks else {})
     return Result(paper, differing, run.env, run.seed, run.status, curve, about)
 

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from refrl.errors import InputError
 from refrl.runner.console import say, warn
 from refrl.runner.settings.compose import config_loader, explained
 from refrl.runner.settings.config import flatten, plain
@@ -61,5 +62,7 @@ def _key(job: Job) -> tuple[str, str, str, int] | None:
     """That of its `Result`."""
     if (config := job.config) is None:
         return None
+    if config.precision == "auto":
+        raise InputError("A result is labelled by its precision. Give precision=fp32 or bf16.")
     differing = changes(config.paper, config.env.id, flatten(plain(config)), config.steps)
     return config.paper, differing, config.env.id, config.seed

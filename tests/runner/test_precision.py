@@ -3,7 +3,7 @@
 import pytest
 import torch
 from agent_parts import PAIRS, Cycle
-from runs import TINY, train
+from runs import TINY, summary, train
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from refrl.errors import InputError
@@ -98,6 +98,7 @@ def test_a_continued_run_keeps_fp32_and_warns_if_it_loses_bf16(
     printed = "".join(capsys.readouterr())
     assert "Precision: fp32" in printed
     assert ("goes on with precision=fp32, after bf16" in printed) == warned
+    assert summary(tmp_path)["choices"].get("precision_changed_at") == ([100] if warned else None)
 
 
 @pytest.mark.gpu

@@ -112,6 +112,13 @@ def test_runs_of_different_lengths_or_schedules_are_never_averaged(tmp_path):
     }
 
 
+def test_precision_auto_is_grouped_by_what_it_chose(tmp_path):
+    write(tmp_path / "a", 1, 1, precision="fp32")
+    write(tmp_path / "b", 2, 2, precision="auto", summary={"choices": {"precision": "fp32"}})
+    write(tmp_path / "c", 3, 3, precision="auto", summary={"choices": {"precision": "bf16"}})
+    assert sorted(found for _, found in scores(tmp_path)) == [[1, 2], [3]]
+
+
 def test_a_run_that_changed_on_the_way_is_pointed_out(tmp_path):
     write(tmp_path / "a", 1, 1, summary={"choices": {"buffer_lost_at": []}})
     write(tmp_path / "b", 2, 2, summary={"choices": {"buffer_lost_at": [50]}})

@@ -130,6 +130,11 @@ def test_changed_settings_are_never_averaged_with_the_papers():
     assert "has been run on HalfCheetah-v5 only with the changes" in table_of(found[1:])[1]
 
 
+def test_a_cross_check_alone_does_not_count_as_our_run():
+    text = table_of([result(1, {20_000: 1}, changes=results.SB3)])[1]
+    assert "has not been run on HalfCheetah-v5" in text
+
+
 @pytest.mark.parametrize(
     ("override", "label"),
     [
@@ -257,6 +262,7 @@ def test_a_stopped_command_reports_and_then_continues_exactly(tmp_path):
         (["td3_2018", "seed=3"], "Use --seeds"),
         (["td3_2018", "--seeds", "1", "--tasks", "Ant", "stepz=3"], "stepz is not a config key"),
         (["td3_2018", "--seeds", "1", "--tasks", "Ant", "agent.lr=0"], "agent.lr=0 is not valid"),
+        (["td3_2018", "--seeds", "1", "--tasks", "Ant", "precision=auto"], "Give precision=fp32"),
         (["td3_2018", "--no-train"], "No run under .* has been evaluated"),
         (["td3_2020", "per_2016", "--sb3"], "Stable-Baselines3 cannot run per_2016"),
         (["td3_2018", "--sb3", "agent.lr=0.1"], "Leave out agent.lr=0.1"),
