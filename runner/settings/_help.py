@@ -11,6 +11,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from refrl.runner.settings._part_keys import meaning
 from refrl.runner.settings.config import flatten
 from refrl.runner.settings.yaml_files import _decoded, find_yaml
 
@@ -27,7 +28,8 @@ def listing(config: DictConfig, parts: list[tuple[str, str]], folders: list[str]
         if file := next(filter(None, (find_yaml(folder, path) for folder in folders)), None):
             comments |= dict(_comments(file, package))
     sections: dict[str, list[str]] = {}
-    for key, value in flatten(OmegaConf.to_container(config)).items():
+    values = flatten(OmegaConf.to_container(config))
+    for key, value in values.items():
         unused = (
             key.startswith("collector.") and OmegaConf.select(config, "collector.name") == "local"
         )
@@ -37,7 +39,9 @@ def listing(config: DictConfig, parts: list[tuple[str, str]], folders: list[str]
                     value = OmegaConf.select(config, key)
             line = f"  {key}={_typed(value)}".ljust(COMMENT_COLUMN)
             section = key.partition(".")[0] if "." in key else ""
-            sections.setdefault(section, []).append(f"{line}  {comments.get(key, '')}".rstrip())
+            part, _, name = key.rpartition(".")
+            comment = comments.get(key) or meaning(name, values.get(f"{part}._target_"))
+            sections.setdefault(section, []).append(f"{line}  {comment}".rstrip())
     return "\n\n".join("\n".join(lines) for lines in sections.values())
 
 

@@ -46,7 +46,11 @@ def keys_in_help(monkeypatch, capsys, *words):
 
 
 @pytest.mark.parametrize(
-    "words", ["buffer=her_per", "agent=td3 buffer=lap", "agent=ppo collector=ray", "agent=tdmpc2"]
+    "words",
+    [
+        *("buffer=her_per", "agent=td3 buffer=lap", "agent=ppo collector=ray"),
+        *(f"agent={file.stem}" for file in sorted((ROOT / "configs" / "agent").glob("*.yaml"))),
+    ],
 )
 def test_help_gives_each_key_its_value_and_a_comment(monkeypatch, capsys, words):
     keys = keys_in_help(monkeypatch, capsys, *words.split(), "seed=7")

@@ -22,6 +22,7 @@ template: |
     paper   a paper's settings: sac_2018, td3_2018, ppo_2017, td3_2020, per_2016, lap_2020,
             tdmpc2_2024, or the name of a variant from droq on
     preset  gpu, for many envs and large batches; fast, for SAC's shortest wait on a CPU
+    tuned   none, to leave out the settings that were tuned for the task
     collector  ray, to step slow envs in collector.workers=8 other processes or machines
 
   For sweeps:
