@@ -16,9 +16,8 @@ BLOCKS = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_
 def runnable(line):
     """The line's words for a checkout that is not installed."""
     program, *words = shlex.split(line)
-    if program == "python":
-        assert words[0] == "../../train.py"
-        return [sys.executable, str(ROOT / "train.py"), *words[1:]]
+    if program == "refrl-train":
+        return [sys.executable, str(ROOT / "train.py"), *words]
     return [sys.executable, "-m", program.replace("refrl-", "scripts."), *words]
 
 
@@ -38,8 +37,8 @@ def test_the_tutorial_leads_to_a_policy_that_solves_the_env(tmp_path, monkeypatc
             )
             assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
 
-    metrics = rows(tmp_path / "runs/first")
-    assert [row["eval/success"] for row in metrics if "eval/success" in row][-1] == 1
+    for metrics in (rows(tmp_path / "runs" / name) for name in ("first", "tuned")):
+        assert [row["eval/success"] for row in metrics if "eval/success" in row][-1] == 1
     assert len(list(tmp_path.glob("sweeps/tune/**/summary.json"))) == 6
     assert (tmp_path / "sweeps/final/report/report.md").exists()
     # From (2, -1), the centre lies to the left and above.
