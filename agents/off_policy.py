@@ -321,7 +321,7 @@ class OffPolicyAgent(Agent):
 
 
 def q_values(critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
-    """Q(s, a) as [critic, batch], from critics that give one value each."""
+    """Q(s, a) as [critic, batch], from critics that give one value each. A released name."""
     return _outputs(critics, features, action).squeeze(-1)
 
 

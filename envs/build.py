@@ -110,7 +110,7 @@ def _find_creator(id: str) -> tuple[Callable[..., Any], EnvSpec | None]:
 
 
 def wrap_env(env: Any, task: Task) -> gym.Env[Any, Any]:
-    """Apply the task's time limit and then its wrappers to a single env."""
+    """Apply the task's time limit and then its wrappers to a single env. A released name."""
     return _wrap_and_score(env, task)[0]
 
 

@@ -36,7 +36,7 @@ SUPPLIED = {
 }
 _CONTINUOUS_KEYS = (
     *("target_reduction", "actor_reduction", "target_dropout", "joint_batch", "noise"),
-    *("policy_delay", "entropy_per_action", "log_std_range", "squash_log_std"),
+    *("entropy_per_action", "log_std_range", "squash_log_std"),
 )
 # Why an agent may lack a key that others have.
 _ONLY_FOR = {
@@ -45,10 +45,13 @@ _ONLY_FOR = {
         "have a memory. Others can use env.history."
     ),
     "agent.action_mask": " Only agent=ppo, and agent=sac with one Discrete action, can use a mask.",
+    "agent.policy_delay": (
+        " SAC has it only for continuous actions, and preset=fast sets it. To undo that, add "
+        "agent.policy_delay=1."
+    ),
 } | dict.fromkeys(
     (f"agent.{key}" for key in _CONTINUOUS_KEYS),
-    " SAC and TD3 have it only for continuous actions. If a preset changed it, give its default, "
-    "as in agent.policy_delay=1.",
+    " SAC and TD3 have it only for continuous actions. If a preset changed it, give its default.",
 )
 
 

@@ -37,6 +37,7 @@ POLICY = FileFormat("refrl policy", 2)
 
 
 def save_policy(path: Path, agent: Agent, env: TensorEnv, config: DictConfig, step: int) -> None:
+    """A released name, which refrl itself does not call."""
     POLICY.save(path, policy_contents(agent, env, config, step))
 
 

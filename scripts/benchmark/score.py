@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import torch
+
+from refrl.runner.speed.precision import missing_bf16
 from refrl.scripts.benchmark import training
 from refrl.scripts.benchmark._turns import Trainer
 from refrl.scripts.benchmark.measuring import Options, figure
@@ -43,7 +46,8 @@ def table(options: Options) -> str:
         waits = race(commands, TARGET, options.most_seconds)
         ours, theirs = ours + waits[:1], theirs + waits[1:]
         print(f"Seed {seed}: {waits}", file=sys.stderr, flush=True)
-    rows = [_row("refrl, preset=fast", ours)]
+    precision = "fp32" if missing_bf16(torch.device(options.device)) else "bf16"
+    rows = [_row(f"refrl, preset=fast, in {precision}", ours)]
     rows += [_row(training.PEERS[peer[0]], theirs)] if peer else []
     header = ["trainer", "median, s", "each seed, s", "median steps", "last returns"]
     title = f"The wait for a return of {TARGET:,} on {WORK.title}"

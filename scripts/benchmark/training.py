@@ -123,6 +123,7 @@ def measure(work: Work, options: Options) -> dict[str, list[Timing]]:
     return timings
 
 
+# These two are released names. The benchmark itself times all trainers in turns.
 def time_refrl(work: Work, options: Options, *overrides: str) -> Timing:
     return _in_turns(work, [_refrl_command(work, options, *overrides)], options.windows)[0]
 

@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
+import torch
 from runs import ROOT, compose
 
 from refrl.errors import InputError, RefrlError
 from refrl.randomness import derive_seed
 from refrl.runner.settings.config import checked, plain
+from refrl.runner.speed.precision import missing_bf16
 from refrl.scripts import peers
 from refrl.scripts.benchmark import (
     buffer_contenders,
@@ -187,10 +189,11 @@ def test_refrl_and_a_peer_race_by_their_evaluations(monkeypatch):
     monkeypatch.setattr(score, "TARGET", -2000)  # Any policy has this on Pendulum.
     monkeypatch.setattr(score, "WORK", training.Work("", 160, 1, "agent=sac env=Pendulum-v1"))
     monkeypatch.setattr(score, "_fastest_peer", lambda _: ("stable_baselines3", 1))
+    precision = "fp32" if missing_bf16(torch.device("cpu")) else "bf16"
     lines = score.table(Options(compile=False)).splitlines()[-2:]
     rows = [[cell.strip() for cell in line.split("|")] for line in lines]
     assert [(row[1], row[4]) for row in rows] == [
-        ("refrl, preset=fast", "320"),
+        (f"refrl, preset=fast, in {precision}", "320"),
         ("Stable-Baselines3", "160"),
     ]
 
