@@ -1,4 +1,4 @@
-"""Times whole training runs, each in a process of its own, in turns of about a second.
+"""Times whole training runs, each in a process of its own, in turns of a few seconds.
 
 refrl is timed through `train.py`, with its logging and an offline wandb run. The peers are given
 the settings that this run resolved, and log nothing. Nobody evaluates or saves while being
