@@ -45,11 +45,8 @@ def resume(loop: Loop, saved: dict[str, Any]) -> None:
                 f"The run goes on with {key}={now}, after {before}. That rounds differently, so it "
                 "will not equal an unbroken run bit for bit."
             )
-    switched = list(saved["choices"].get("precision_changed_at", []))
-    if saved["choices"].get("precision") != loop.record.choices.get("precision"):
-        switched.append(loop.step)
-    if switched:
-        loop.record.choices["precision_changed_at"] = switched
+    switched = saved["choices"].get("precision") != loop.record.choices.get("precision")
+    _record_change(loop, saved, "precision_changed_at", switched)
     lost = loop.record.choices["buffer_lost_at"] = list(saved["choices"].get("buffer_lost_at", []))
     if "buffer" not in saved:
         lost.append(loop.step)
@@ -62,18 +59,22 @@ def resume(loop: Loop, saved: dict[str, Any]) -> None:
             "an unbroken one."
             + (f" It refills until step {loop.refilled_at:,} before learning." if refill else "")
         )
-    rescheduled = list(saved["choices"].get("schedule_changed_at", []))
-    if (length := loop.agent.progress.schedule_steps) != saved["schedule_steps"]:
-        rescheduled.append(loop.step)
+    length = loop.agent.progress.schedule_steps
+    if rescheduled := length != saved["schedule_steps"]:
         say(f"From here on, its schedules are those of a run of {length:,} steps.")
-    if rescheduled:
-        loop.record.choices["schedule_changed_at"] = rescheduled
-    changed = list(saved["choices"].get("collector_changed_at", []))
+    _record_change(loop, saved, "schedule_changed_at", rescheduled)
     if changes := algorithm_changes(saved["config"]["collector"], loop.config):
-        changed.append(loop.step)
         warn(
             f"This changes {' and '.join(changes)}, and so what the agent learns from. "
             "summary.json records the step under collector_changed_at."
         )
-    if changed:
-        loop.record.choices["collector_changed_at"] = changed
+    _record_change(loop, saved, "collector_changed_at", bool(changes))
+
+
+def _record_change(loop: Loop, saved: dict[str, Any], key: str, changes_now: bool) -> None:
+    """`key` lists the steps of one kind of change. A run that has had none lacks it."""
+    steps = list(saved["choices"].get(key, []))
+    if changes_now:
+        steps.append(loop.step)
+    if steps:
+        loop.record.choices[key] = steps
