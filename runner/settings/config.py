@@ -64,6 +64,14 @@ SWEEP_RULES = {
 
 def checked(composed: DictConfig) -> DictConfig:
     """A resolved, read-only copy in which every value has its proper type."""
+    config = _typed(composed)
+    for id in config.env.tasks or [config.env.id]:
+        check_id(id, config.env.backend)
+    return config
+
+
+def _typed(composed: DictConfig) -> DictConfig:
+    """As `checked`, for settings that are only read: the env's simulator need not be installed."""
     composed = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != EARLIER])
     # What was written out is checked first, as a mistake there spoils what is computed from it.
     _apply_rules({k: v for k, v in flatten(plain(composed)).items() if "${" not in str(v)})
@@ -282,8 +290,6 @@ def _check_env(config: DictConfig) -> None:
         raise InputError("env=multitask needs env.tasks=[a,b], with two or more distinct tasks.")
     if env.tasks and env.name != "multitask":
         raise InputError("env.tasks needs env=multitask.")
-    for id in env.tasks or [env.id]:
-        check_id(id, env.backend)
     reserved = {"return", "length", "episodes", "updates", "value", "entropy", "temperature"}
     reserved |= {"kl", "clip_fraction", "explained_variance", "lr", "q_scale", "video"}
     reserved |= {"raw_return", "recent_return", "beyond_range", *SCORE, *RAW_SCORE, REMARKS}

@@ -166,6 +166,18 @@ def test_runs_that_differ_in_other_ways_are_pointed_out():
         assert caveat in text
 
 
+@pytest.mark.parametrize(("paper", "task"), [("simbav2_128", "dog-stand"), ("td3_2018", "Ant-v5")])
+def test_results_are_compared_without_their_simulator(monkeypatch, paper, task):
+    monkeypatch.setattr("refrl.envs.names.find_spec", lambda module: None)
+    results._preset.cache_clear()
+    with pytest.raises(InputError, match="which is not installed"):
+        checked(compose([f"paper={paper}", f"env={task}"]))
+    papers = [load_paper(paper)]
+    kept = Result(paper, "", task, 1, "finished", {1000: 1.0}, {"preset": "0"})
+    text = comparison.markdown(papers, comparison.arrange(papers, [kept]))
+    assert f"on {task}: seed 1 ran with an earlier version of the preset" in text
+
+
 def test_writers_at_the_same_time_lose_no_result(tmp_path):
     file, all_results = tmp_path / "results.jsonl", [result(n, {1: n}) for n in range(16)]
     with ThreadPoolExecutor(8) as pool:
