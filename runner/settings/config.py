@@ -64,13 +64,13 @@ SWEEP_RULES = {
 
 def checked(composed: DictConfig) -> DictConfig:
     """A resolved, read-only copy in which every value has its proper type."""
-    config = _typed(composed)
+    config = _checked_settings(composed)
     for id in config.env.tasks or [config.env.id]:
         check_id(id, config.env.backend)
     return config
 
 
-def _typed(composed: DictConfig) -> DictConfig:
+def _checked_settings(composed: DictConfig) -> DictConfig:
     """As `checked`, for settings that are only read: the env's simulator need not be installed."""
     composed = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != EARLIER])
     # What was written out is checked first, as a mistake there spoils what is computed from it.

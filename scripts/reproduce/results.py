@@ -14,7 +14,7 @@ from refrl.errors import InputError
 from refrl.files import replacing
 from refrl.runner.settings.collector import ALGORITHMIC
 from refrl.runner.settings.compose import compose
-from refrl.runner.settings.config import _implied, _typed, defining, experiment, plain
+from refrl.runner.settings.config import _checked_settings, _implied, defining, experiment, plain
 from refrl.scripts.report.runs import Run, find_runs, has_schedule, read_run
 
 FORMAT_VERSION = 2
@@ -108,7 +108,7 @@ def origin(paper: str, task: str, summary: dict[str, Any]) -> dict[str, Any]:
 
 @cache
 def _preset(paper: str, task: str) -> dict[str, Any]:
-    return experiment(plain(_typed(compose([f"paper={paper}", f"env={task}"]))))
+    return experiment(plain(_checked_settings(compose([f"paper={paper}", f"env={task}"]))))
 
 
 def _result(run: Run) -> Result:
