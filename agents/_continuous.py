@@ -51,6 +51,16 @@ class ContinuousAgent(OffPolicyAgent):
         if self._own_noise:
             self._noise = _parts.offering("noise", self._own_noise(action_inputs), "size")
 
+    def cautions(self, steps: int, longest_episode: float) -> list[str]:
+        found = super().cautions(steps, longest_episode)
+        has_batch_norm = any(isinstance(x, nn.BatchNorm1d) for x in self.critics.modules())
+        if has_batch_norm and not self._key_joint_batch:
+            found.append(
+                "The critics have batch norm, so they and their targets normalise by different "
+                "statistics, and may not learn. Set agent.joint_batch=true."
+            )
+        return found
+
     def initial_state(self, num_envs: int) -> Nest:
         if self._own_noise is None:
             return super().initial_state(num_envs)

@@ -6,6 +6,7 @@
 # - The rate, the first weights and the entropy target are those of CrossQ's version of it, which
 #   the published curves appear to come from. Its authors have a rate of 3e-4, Glorot's weights and
 #   a target for each task.
+# - The temperature's loss is α (H − target), where theirs is log α (H − target).
 defaults:
   - sac
   - _self_

@@ -3,8 +3,10 @@
 # critics that learn from the lower of a random two.
 #
 # Departures from its authors' code:
-# - The rate and the entropy target are those of CrossQ's version of it, which the published curves
-#   appear to come from. Its authors have a rate of 3e-4, and a target for each task.
+# - The rate, the first weights and the entropy target are those of CrossQ's version of it, which
+#   the published curves appear to come from. Its authors have a rate of 3e-4, Glorot's weights and
+#   a target for each task.
+# - The temperature's loss is α (H − target), where theirs is log α (H − target).
 defaults:
   - sac
   - _self_
@@ -16,6 +18,8 @@ agent:
   num_critics: 10
   target_reduction: random_pair
   actor_reduction: mean
-  glorot_init: true
+  hidden: []
+  actor_network: {_target_: refrl.agents.architectures.plain.Plain, hidden: [256, 256], init: lecun}
+  critic_network: {_target_: refrl.agents.architectures.plain.Plain, hidden: [256, 256], init: lecun}
   lr: 1.0e-3
   warmup_steps: 5000

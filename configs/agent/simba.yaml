@@ -4,8 +4,8 @@
 #
 # Departures from its authors' code:
 # - An update trains the critics and then the actor, where theirs starts with the actor.
-# - The discount is 0.995 on gymnasium's MuJoCo tasks and 0.99 elsewhere. Theirs follows the time
-#   limit, with the same values on those tasks and on DeepMind Control.
+# - The discount is 0.995 on HalfCheetah, Hopper, Walker2d, Ant and Humanoid, and 0.99 elsewhere.
+#   Theirs follows the time limit, with the same values on those five and on DeepMind Control.
 defaults:
   - sac
   - _self_

@@ -5,8 +5,8 @@
 # Departures from its authors' code:
 # - The actor's running statistics move by 0.03 when it learns, where theirs move by 0.01 at each of
 #   three critic updates.
-# - The discount is 0.995 on gymnasium's MuJoCo tasks and 0.99 elsewhere. Theirs follows the time
-#   limit, with the same values on those tasks and on DeepMind Control.
+# - The discount is 0.995 on HalfCheetah, Hopper, Walker2d, Ant and Humanoid, and 0.99 elsewhere.
+#   Theirs follows the time limit, with the same values on those five and on DeepMind Control.
 defaults:
   - sac
   - _self_

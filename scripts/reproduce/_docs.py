@@ -31,7 +31,7 @@ def readme_table() -> str:
 
 def main() -> None:
     for folder in folders():
-        names = (folder / cli.REPORT).read_text("utf-8").partition("\n")[0][2:].split(", ")
+        names = {result.paper for result in results.gather(folder / cli.RESULTS, [])}
         cli.main([*names, "--no-train", "--out", str(folder), "--report", str(folder)])
     readme = ROOT / "README.md"
     readme.write_text(TABLE.sub(lambda _: readme_table(), readme.read_text("utf-8")), "utf-8")

@@ -125,10 +125,13 @@ def _report(arguments: argparse.Namespace) -> None:
                 "--out the folder of the runs."
             )
         return
-    series = comparison.arrange(arguments.papers, results.store(folder / RESULTS, fresh))
-    text = comparison.markdown(arguments.papers, series)
+    found = results.store(folder / RESULTS, fresh)
+    shown = {paper.name for paper in arguments.papers} | {result.paper for result in found}
+    papers = [load_paper(name) for name in NAMES if name in shown]
+    series = comparison.arrange(papers, found)
+    text = comparison.markdown(papers, series)
     figure = draw([one for one in series if one.reached])
-    title = ", ".join(paper.name for paper in arguments.papers)
+    title = ", ".join(paper.name for paper in papers)
     page = f"# {title}\n\n![Learning curves]({PICTURE})\n\n{text}\n"
     files = {folder / REPORT: page.encode(), folder / PICTURE: _as_bytes(figure, "png")}
     _write(files | ({arguments.pdf: _as_bytes(figure, "pdf")} if arguments.pdf else {}))

@@ -192,6 +192,14 @@ def test_a_joint_batch_changes_nothing_without_batch_norm():
     assert_close(joint, apart)
 
 
+@pytest.mark.parametrize("norm", ["batch_norm", "batch_renorm", "layer_norm"])
+@pytest.mark.parametrize("joint", [False, True])
+def test_batch_norm_in_a_critic_without_a_joint_batch_gets_a_warning(norm, joint):
+    agent = make_agent("td3", critic_network=PLAIN | {"layer": [norm]}, joint_batch=joint)
+    warned = any("agent.joint_batch=true" in text for text in agent.cautions(1, 1))
+    assert warned == (norm != "layer_norm" and not joint)
+
+
 @pytest.mark.parametrize("stays_on", [False, True])
 def test_dropout_in_the_target(stays_on):
     network = PLAIN | {"layer": ["dropout"], "dropout": 0.5}

@@ -26,7 +26,8 @@ EXPECTED = {
     "tdmpc2_2024": {"agent.name": "tdmpc2", "agent.model_size": 5, "agent.samples": 512}
     | {"agent.gamma": 0.99, "agent.rho": 0.7, "env.action_repeat": 1},
     "droq": {"agent.updates_per_step": 20, "agent.critic_network.dropout": 0.01, "agent.lr": 1e-3},
-    "redq": {"agent.updates_per_step": 20, "agent.num_critics": 10, "agent.hidden": [256, 256]},
+    "redq": {"agent.updates_per_step": 20, "agent.num_critics": 10}
+    | {"agent.critic_network.hidden": [256, 256], "agent.critic_network.init": "lecun"},
     "crossq": {"agent.critic_network.hidden": [2048, 2048], "agent.betas": [0.5, 0.999]},
     "simba": {"agent.critic_network.width": 512, "agent.weight_decay": 0.01},
     "simbav2": {"agent.critic_network.width": 512, "schedule_steps": 10**6},

@@ -223,6 +223,15 @@ def test_it_trains_extends_and_keeps_results_whose_runs_are_gone(tmp_path, capsy
     assert stored() == before
 
 
+def test_a_report_keeps_the_papers_that_the_command_does_not_name(tmp_path):
+    kept = [result(1, {50: 1234.0}), result(1, {50: 5678.0})._replace(paper="sac_2018")]
+    results.store(tmp_path / "results.jsonl", kept)
+    cli.main(["td3_2018", "--no-train", "--out", str(tmp_path), "--report", str(tmp_path)])
+    page = (tmp_path / "report.md").read_text()
+    assert page.startswith("# sac_2018, td3_2018\n")
+    assert page.index("5,678") < page.index("1,234")
+
+
 @pytest.mark.parametrize("paper", ["td3_2018", "ppo_2017"])
 @pytest.mark.slow
 def test_the_cross_check_is_kept_apart_from_our_runs(tmp_path, capsys, paper):
@@ -327,8 +336,9 @@ def test_the_forecast_leaves_out_the_warm_up_and_compiling(tmp_path):
 )
 def test_the_documented_tables_follow_from_the_kept_results(folder):
     page = (folder / "report.md").read_text()
-    papers = [load_paper(name) for name in page.splitlines()[0][2:].split(", ")]
-    series = comparison.arrange(papers, results.gather(folder / "results.jsonl", []))
+    kept = results.gather(folder / "results.jsonl", [])
+    papers = [load_paper(name) for name in NAMES if any(x.paper == name for x in kept)]
+    series = comparison.arrange(papers, kept)
     assert page.endswith(f"{comparison.markdown(papers, series)}\n")
 
 

@@ -6,7 +6,7 @@ _WIDE = [x.format("width=8") for x in _BOTH]
 _DELAYED = ["agent.updates_per_step=1", "agent.policy_delay=2"]
 NETWORKS = {
     "droq": [*_PLAIN, *_DELAYED],
-    "redq": ["agent.hidden=[8]", "agent.num_critics=3", *_DELAYED],
+    "redq": [*_PLAIN, "agent.num_critics=3", *_DELAYED],
     "crossq": _PLAIN,
     "simba": _WIDE,
     "simbav2": _WIDE,
