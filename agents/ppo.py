@@ -359,7 +359,8 @@ class PPO(Agent):
 
 def _adapted_rate(lr: Tensor, kl: Tensor, target: float) -> Tensor:
     """Keeps the KL within a factor of two of its target (Rudin et al. 2021, arXiv 2109.11978)."""
-    faster = torch.where((kl > 0) & (kl < target / 2), (lr * 1.5).clamp(max=1e-2), lr)
+    # A policy that has not moved keeps its rate. Its KL is 0 only up to rounding.
+    faster = torch.where((kl > 1e-7) & (kl < target / 2), (lr * 1.5).clamp(max=1e-2), lr)
     return torch.where(kl > 2 * target, (lr / 1.5).clamp(min=1e-5), faster)
 
 

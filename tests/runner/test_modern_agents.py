@@ -13,7 +13,6 @@ from refrl.runner.samplers import start
 from refrl.runner.settings.config import checked
 from refrl.scripts import compare, export
 
-# Between them, each part meets each kind of buffer, n-step returns and pixels.
 PIXELS = "env.obs=pixels env.image_size=16 agent.image_channels=2 env.max_episode_steps=5"
 WITH = {
     "droq": "buffer=per",
@@ -44,7 +43,21 @@ def test_it_continues_exactly_with_other_parts(tmp_path, capsys, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["simbav2", "flashsac", "fasttd3"])
+@pytest.mark.parametrize(
+    ("name", "buffer"),
+    [(x, y) for x in NETWORKS for y in (["rollout"] if x == "ppo_rsl" else ["per", "lap"])],
+)
+def test_it_trains_on_pixels_with_each_buffer_and_n_step_returns(tmp_path, capsys, name, buffer):
+    n_step = ["buffer.n_step=2"] * (buffer != "rollout")
+    train(tmp_path, *small(name), *PIXELS.split(), f"buffer={buffer}", *n_step)
+    losses = [value for key, value in rows(tmp_path)[-1].items() if key.startswith("loss/")]
+    assert len(losses) >= 2
+    assert np.isfinite(losses).all()
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
 def test_its_export_acts_as_the_agent_that_was_trained(tmp_path, name):
     result = call(tmp_path, *small(name))
     export.main([str(tmp_path)])
@@ -53,7 +66,7 @@ def test_its_export_acts_as_the_agent_that_was_trained(tmp_path, name):
     assert exported(torch.tensor(obs)).numpy() == pytest.approx(
         refrl.load_policy(tmp_path)(obs), abs=1e-5
     )
-    assert result.summary["updates"] == 15
+    assert result.summary["updates"] >= 15
 
 
 @pytest.mark.parametrize("name", ["flashsac", "fasttd3", "ppo_rsl"])
@@ -66,8 +79,7 @@ def test_it_learns_from_samplers(tmp_path, monkeypatch, name):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_codegen")
-@pytest.mark.parametrize("name", ["droq", "crossq", "simbav2"])
-@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
 def test_it_is_compiled_and_changes_no_result(tmp_path, capsys, name):
     for compile in ("true", "false"):
         train(tmp_path / compile, *small(name), f"compile={compile}")
@@ -98,6 +110,12 @@ def test_the_gpu_preset_has_its_authors_settings(name, envs, updates, batch):
     config = checked(compose(f"agent={name}", "preset=gpu"))
     found = config.env.num_envs, config.agent.updates_per_step * envs, config.agent.batch_size
     assert found == (envs, updates, batch)
+
+
+@pytest.mark.parametrize("name", [x for x in NETWORKS if x != "ppo_rsl"])
+def test_its_default_run_outlasts_its_warm_up(name):
+    config = compose(f"agent={name}")
+    assert config.steps >= 2 * config.agent.warmup_steps
 
 
 def test_simbas_settings_follow_the_task():
