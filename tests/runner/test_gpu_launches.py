@@ -44,9 +44,10 @@ def learn(loop):
     return due
 
 
-def both_ways(overrides):
-    ways = [[*overrides, f"compile={compile}"] for compile in ("true", "false")]
-    return pytest.mark.parametrize("loop", ways, ids=["compiled", "eager"], indirect=True)
+def both_ways(overrides, **others):
+    ways = {"compiled": [*overrides, "compile=true"], "eager": [*overrides, "compile=false"]}
+    ways |= others
+    return pytest.mark.parametrize("loop", ways.values(), ids=list(ways), indirect=True)
 
 
 @both_ways(SAC)
@@ -79,7 +80,7 @@ def test_a_modern_agents_step_and_four_updates(loop):
     assert (launches <= 20, replays, waits) == (True, 5, 0), launches
 
 
-@both_ways(PPO)
+@both_ways(PPO, ppo_rsl=["agent=ppo_rsl", "env.num_envs=64", "agent.epochs=8", "compile=false"])
 def test_ppos_step_and_its_update(loop):
     for _ in range(6):
         before = loop.agent.updates
