@@ -2,8 +2,8 @@
 
 Under `bf16`, the wide layers multiply in bfloat16, and all else stays in float32. So weights,
 optimizers, losses and the narrow layers that give values and actions keep their precision. A value
-near 1,000 would otherwise be rounded to a multiple of 4. `auto` is `bf16` where that can be had,
-and otherwise `fp32`.
+near 1,000 would otherwise be rounded to a multiple of 4. A categorical critic's last layer is wide,
+so its logits are rounded. `auto` is `bf16` where that can be had, and otherwise `fp32`.
 """
 
 from types import MethodType
