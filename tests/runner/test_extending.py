@@ -30,6 +30,7 @@ ENCODER = "+agent.encoder._target_=edited_agents.Pretrained"
 NETWORKS = " ".join(
     f"+agent.{x}_network._target_=my_parts.Regularized" for x in ("actor", "critic")
 )
+JOINT = f"{NETWORKS} agent.joint_batch=true"
 HEAD = "+agent.critic_head._target_=my_parts.Quantiles"
 MOMENTUM = "+agent.optimizer._target_=my_parts.Momentum"
 RMSPROP = "+agent.optimizer={_target_:torch.optim.RMSprop,alpha:0.9}"
@@ -42,13 +43,13 @@ ANNEALED = "agent=my_sac +hooks.anneal={_target_:my_hooks.Anneal,every:10,factor
 CURRICULUM = "env=custom env.id=my_env:MyEnv log.info_keys=[success] env.num_envs=2"
 CURRICULUM += " +hooks.harder={_target_:my_hooks.Curriculum,every:40,threshold:0.01}"
 EDITS = {
-    "sac-parts": f"sac {ENCODER} {NETWORKS} {HEAD} {MOMENTUM} agent.hidden=[]",
+    "sac-parts": f"sac {ENCODER} {JOINT} {HEAD} {MOMENTUM} agent.hidden=[]",
     "ppo-parts": f"ppo {ENCODER} {NETWORKS} {KEYS.partition(' agent.actor_hidden')[0]}",
     "tdmpc2-parts": f"{PLANNER} {ENCODER} {KEYS}",
     "annealed": f"sac {ANNEALED}",
     "busy": "sac agent._target_=edited_agents.Busy",
     "curriculum": f"ppo {CURRICULUM}",
-    "td3-parts": f"td3 {NETWORKS} {HEAD} {RMSPROP} buffer=lap agent.hidden=[]",
+    "td3-parts": f"td3 {JOINT} {HEAD} {RMSPROP} buffer=lap agent.hidden=[]",
     "discrete-parts": f"sac env=CartPole-v1 {ENCODER} {HEAD} {KEYS} buffer=per",
     "tdmpc2-optimizer": f"{PLANNER} {MOMENTUM}",
     "residual": "ppo agent._target_=edited_agents.Residual",
