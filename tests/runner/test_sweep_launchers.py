@@ -153,8 +153,9 @@ def test_a_signal_saves_the_jobs_and_the_printed_command_continues(tmp_path, lau
     assert stopped.returncode == code
     assert "Traceback" not in stopped.stderr
     assert re.search(rf"fault={fault} +\| interrupted \| 50 ", stopped.stdout)
+    (command,) = re.findall("To continue: (.*)", stopped.stdout)  # Ray may relay a line after it.
     # The launcher is no part of the experiment, and leaving it out saves time.
-    _, *again = shlex.split(stopped.stdout.split("To continue: ")[1])
+    _, *again = shlex.split(command)
     again = ["-m", *(word for word in again[1:] if not word.startswith("launcher"))]
     output = subprocess.check_output([sys.executable, ROOT / "train.py", *again], text=True)
     assert "Continuing from step 50" in output
