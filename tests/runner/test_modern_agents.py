@@ -66,7 +66,8 @@ def test_its_export_acts_as_the_agent_that_was_trained(tmp_path, name):
     assert exported(torch.tensor(obs)).numpy() == pytest.approx(
         refrl.load_policy(tmp_path)(obs), abs=1e-5
     )
-    assert result.summary["updates"] >= 15
+    # PPO has 5 rollouts, 5 epochs and 2 minibatches. The others learn at every second of 30 steps.
+    assert result.summary["updates"] == (50 if name == "ppo_rsl" else 15)
 
 
 @pytest.mark.parametrize("name", ["flashsac", "fasttd3", "ppo_rsl"])
